@@ -40,6 +40,26 @@ class Uniform(Distribution):
 
 
 @family
+class LogUniform(Uniform):
+    """The logarithm is uniform. Other libraries' families of this name convert to it."""
+
+    rules = (positive("low"), positive("high"), ORDERED)
+
+    @property
+    def _of_log(self) -> Uniform:
+        return Uniform(jnp.log(self.low), jnp.log(self.high))
+
+    def _log_density(self, x: Array) -> Array:
+        return self._of_log._log_density(x) - jnp.log(x)
+
+    def _quantile(self, z: Array) -> Array:
+        return jnp.exp(self._of_log._quantile(z))
+
+    def _score(self, x: Array) -> Array:
+        return self._of_log._score(jnp.log(x))
+
+
+@family
 class Beta(Distribution):
     """Density proportional to x^(a - 1) (1 - x)^(b - 1) on [0, 1]."""
 

@@ -208,3 +208,21 @@ class Categorical(Counts):
         probs = self.probs if self.logits is None else jax.nn.softmax(self.logits)
         below = jnp.arange(self._bounds[1] + 1) <= k[..., None]
         return tails.score((below * probs).sum(-1), (~below * probs).sum(-1))
+
+
+@family
+class DiscreteUniform(Counts):
+    """Each of 0, ..., n - 1 equally often. Other libraries' integer ranges convert to it."""
+
+    n: Parameter
+    rules = (positive("n"), whole("n"))
+
+    @property
+    def _bounds(self) -> tuple[Parameter, Parameter]:
+        return 0.0, self.n - 1
+
+    def _log_density(self, x: Array) -> Array:
+        return -jnp.log(self.n)
+
+    def _edge(self, k: Array) -> Array:
+        return tails.score((k + 1) / self.n, (self.n - k - 1) / self.n)

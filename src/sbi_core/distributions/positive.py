@@ -10,6 +10,7 @@ from sbi_core.distributions import tails
 from sbi_core.distributions.distribution import Distribution, family
 from sbi_core.distributions.inversion import LOG_GAMMA
 from sbi_core.distributions.parameters import Parameter, finite, positive
+from sbi_core.distributions.support import capped_exp
 
 
 @family
@@ -28,7 +29,7 @@ class LogNormal(Distribution):
         return stats.norm.logpdf(jnp.log(x), self.loc, self.scale) - jnp.log(x)
 
     def _quantile(self, z: Array) -> Array:
-        return jnp.exp(z * self.scale + self.loc)
+        return capped_exp(z * self.scale + self.loc)
 
     def _score(self, x: Array) -> Array:
         return (jnp.log(x) - self.loc) / self.scale
@@ -146,7 +147,7 @@ class InverseGamma(Distribution):
         return LOG_GAMMA.log_density(self._log_gamma(x), self.concentration) - jnp.log(x)
 
     def _quantile(self, z: Array) -> Array:
-        return jnp.exp(jnp.log(self.scale) - LOG_GAMMA.quantile(-z, self.concentration))
+        return capped_exp(jnp.log(self.scale) - LOG_GAMMA.quantile(-z, self.concentration))
 
     def _score(self, x: Array) -> Array:
         return -LOG_GAMMA.score(self._log_gamma(x), self.concentration)
