@@ -12,7 +12,7 @@ def accuracy(runs, published=None):
     tasks = [*tables.by_task(runs, "c2st").index, "mean"]
     styles = {
         "best published": {"marker": "|", "color": "black", "s": 220},
-        "best published, one round": {"marker": "|", "color": "darkgrey", "s": 220},
+        "best published, one round": {"marker": "|", "color": "darkgrey", "s": 90},
     }
     for index, (method, marker) in enumerate(zip(runs["method"].unique(), cycle("osD^vPX"))):
         styles[method] = {"marker": marker, "color": f"C{index}", "alpha": 0.85, "s": 30}

@@ -33,7 +33,7 @@ def provenance():
     return {
         "date": datetime.now(UTC).isoformat(timespec="seconds"),
         "commit": commit.strip(),
-        "hardware": f"{_processor()}, {cores()} cores, {memory:.0f} GB, {platform.system()}",
+        "hardware": f"{_processor()}, {cores()} core(s), {memory:.0f} GB, {platform.system()}",
     }
 
 
