@@ -1,0 +1,1 @@
+"""Checks that read a result and say whether to trust it."""

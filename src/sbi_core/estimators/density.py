@@ -1,0 +1,155 @@
+"""A learned conditional density: a linear baseline, and networks for what it leaves."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from numpy.random import Generator
+
+from sbi_core.errors import require_count
+from sbi_core.estimators.baseline import Baseline
+from sbi_core.estimators.encoding import Cells
+from sbi_core.estimators.training import Losses, Training, train
+from sbi_core.networks.mixture import mixture_flow
+from sbi_core.runtime.execution import concurrently
+from sbi_core.runtime.progress import progress
+
+Network = Callable[[int], nn.Module]
+"""Takes the number of dimensions, and gives a flax module with `log_prob(x, context)` and, for a
+posterior, `sample(key, context)`, each for one example. See `docs/estimators.md`."""
+
+CELL_POINTS = 32
+
+
+@dataclass(frozen=True)
+class NegativeLogDensity:
+    """The objective of a network on one `(cells, context)`."""
+
+    module: nn.Module
+
+    def initial(self, key: Array, example: tuple[Cells, Array]) -> Any:
+        return self.module.init(key, example[0].x, example[1], method="log_prob")
+
+    def loss(self, weights: Any, example: tuple[Cells, Array]) -> Any:
+        cells, context = example
+        apply: Any = functools.partial(self.module.apply, weights)
+        if cells.below is None:
+            return -apply(cells.x, context, method="log_prob")
+        if hasattr(self.module, "log_mass"):
+            return -apply(*cells, context, method="log_mass")
+        points = _dequantised(np.random.default_rng(0), cells, CELL_POINTS)
+        log_probs = jax.vmap(lambda x: apply(x, context, method="log_prob"))(points)
+        return -jax.nn.logsumexp(log_probs)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Density:
+    """An ensemble for p(x | context). Methods take one example, in float64."""
+
+    objective: NegativeLogDensity = field(metadata={"static": True})
+    members: tuple[Any, ...]
+    baseline: Baseline
+
+    def log_probs(self, cells: Cells, context: Array) -> Array:
+        """Each member's log density. For cells it is a mass, up to a constant."""
+        example = _example(self.baseline, cells, context)
+        # One loop body for all members, so that an ensemble compiles as fast as one network.
+        stacked = jax.tree.map(lambda *weights: jnp.stack(weights), *self.members)
+        losses = jax.lax.map(lambda weights: self.objective.loss(weights, example), stacked)
+        return -losses - jnp.log(self.baseline.scale).sum()
+
+    def sample(self, keys: Array, context: Array) -> Array:
+        """One draw for each of `keys`, whose leading axis runs over the members."""
+        module = self.objective.module
+
+        def draw(weights: Any, key: Array) -> Any:
+            return module.apply(weights, key, context.astype(jnp.float32), method="sample")
+
+        stacked = jax.tree.map(lambda *weights: jnp.stack(weights), *self.members)
+        residuals = jax.lax.map(lambda pair: jax.vmap(draw, (None, 0))(*pair), (stacked, keys))
+        return self.baseline.restore(residuals.reshape(keys.size, -1), context)
+
+
+@dataclass(frozen=True)
+class Learner:
+    """A network, how many of them to train, and how."""
+
+    network: Network
+    members: int
+    training: Training
+
+    def __post_init__(self) -> None:
+        require_count("members", self.members, most=100)
+
+    @staticmethod
+    def configured(network: Network | None, members: int | None, training: Any) -> "Learner":
+        """From the arguments of `npe` and `nle`."""
+        members = (1 if network else 2) if members is None else members
+        return Learner(network or mixture_flow(), members, Training(**training))
+
+    def learn(
+        self,
+        rng: Generator,
+        cells: Cells,
+        context: np.ndarray,
+        importance: np.ndarray | None = None,
+        start: Density | None = None,
+    ) -> tuple[Density, list[Losses]]:
+        """Train the members side by side, each with different rows held out."""
+        count = len(context)
+        importance = np.ones(count) if importance is None else importance
+        baseline = start.baseline if start else Baseline.fit(cells.x, context, importance)
+        objective = NegativeLogDensity(self.network(cells.x.shape[1]))
+        residuals, context = _example(baseline, cells, context)
+        if cells.below is not None and not hasattr(objective.module, "log_mass"):
+            residuals = Cells(_dequantised(rng, residuals, count))
+        held_out = int(np.clip(count * self.training.validation, 1, min(count - 1, 5000)))
+        # The same rows are held out again when training goes on from `start`.
+        order = np.random.default_rng(count).permutation(count)
+
+        def member(job: tuple[int, Generator]) -> tuple[Any, Losses]:
+            index, stream = job
+            rows = np.roll(order, index * held_out)
+            return train(
+                stream,
+                objective,
+                (residuals, context),
+                importance,
+                (rows[held_out:], rows[:held_out]),
+                self.training,
+                start.members[index] if start else None,
+                bar.update,
+            )
+
+        with progress("Training", self.members) as bar:
+            results = concurrently(member, enumerate(rng.spawn(self.members)))
+        members, losses = zip(*results, strict=True)
+        return Density(objective, members, baseline), list(losses)
+
+    def shortened(self, share: float, rows: int) -> "Learner":
+        """The same, for a share of the steps."""
+        steps = max(1, int(share * self.training.steps_for(rows)))
+        return replace(self, training=replace(self.training, steps=steps))
+
+
+def _example(baseline: Baseline, cells: Cells, context: Any) -> tuple[Cells, Any]:
+    """What a network sees. Only here, once centred and scaled, do values drop to float32."""
+    reach = jax.tree.map(lambda part: part / baseline.scale, cells[1:])
+    example = Cells(baseline.residual(cells.x, context), *reach), context
+    return jax.tree.map(lambda part: part.astype(np.float32), example)
+
+
+def _dequantised(rng: Generator, cells: Cells, count: int) -> Any:
+    """Points spread over the cells, for a network that has only a density."""
+    xp = cells.x.__array_namespace__()
+    inner = xp.minimum(cells.below, cells.above)
+    below, above = xp.minimum(cells.below, 3 * inner), xp.minimum(cells.above, 3 * inner)
+    strata = rng.permuted(np.tile(np.arange(count)[:, None], cells.x.shape[-1]), axis=0)
+    return cells.x - below + ((strata + 0.5) / count).astype(np.float32) * (below + above)

@@ -1,0 +1,50 @@
+"""What an estimator receives, and what it gives back."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from numpy.random import Generator
+
+from sbi_core.estimators.encoding import Encoding
+from sbi_core.estimators.training import Losses
+from sbi_core.model.latent import LatentSpace
+from sbi_core.model.target import Target
+
+
+@dataclass(frozen=True, eq=False)
+class Examples:
+    """Simulations as tables with one row per run.
+
+    Attributes:
+        z: the latents.
+        parameters: the same parameters in the user's units.
+        log_ratio: for rows of latents, the log density of the proposals less that of the prior.
+        succeeded: which runs gave finite outputs.
+        outputs: the outputs of those runs alone.
+        encoding: the preprocessing fitted to `outputs`.
+        effort: the share of the usual training to spend; less for a fit that only steers a round.
+    """
+
+    space: LatentSpace
+    z: np.ndarray
+    parameters: np.ndarray
+    log_ratio: Callable[[np.ndarray], np.ndarray]
+    succeeded: np.ndarray
+    outputs: np.ndarray
+    encoding: Encoding
+    effort: float = 1.0
+
+
+class Surrogate(NamedTuple):
+    """What was learned: the target for a flat vector of outputs, and each network's losses."""
+
+    target: Callable[[np.ndarray], Target]
+    losses: list[Losses]
+
+
+class Estimator(Protocol):
+    """A stateless way to learn from simulations, whatever proposal they came from."""
+
+    def __call__(self, rng: Generator, examples: Examples) -> Surrogate: ...

@@ -1,0 +1,87 @@
+"""Neural likelihood estimation (Papamakarios, Sterratt and Murray 2019, arXiv:1805.07226)."""
+
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.tree_util import Partial
+from numpy.random import Generator
+
+from sbi_core.errors import ModelError
+from sbi_core.estimators.density import Density, Learner, Network
+from sbi_core.estimators.encoding import UNBOUNDED, Cells
+from sbi_core.estimators.estimator import Examples, Surrogate
+from sbi_core.estimators.scaling import Scaling
+from sbi_core.estimators.training import Training
+from sbi_core.model.latent import LatentSpace
+from sbi_core.model.target import Target
+from sbi_core.networks.mixture import mixture_flow
+
+MOST_OUTPUTS = 1000
+
+
+@dataclass(frozen=True, repr=False)
+class NLE:
+    """Learns p(outputs | parameters), and the chance that a run succeeds if some did not."""
+
+    learner: Learner
+
+    def __call__(self, rng: Generator, examples: Examples) -> Surrogate:
+        cells = examples.encoding(examples.outputs)
+        if cells.x.shape[1] > MOST_OUTPUTS:
+            raise ModelError(
+                f"nle() takes up to {MOST_OUTPUTS:,} outputs, but there are {cells.x.shape[1]:,}. "
+                "Use npe(), or summarise them."
+            )
+        scaling = Scaling.fit(examples.parameters)
+        context = scaling(examples.parameters)
+        density, success, losses = None, [], []
+        if cells.x.size:
+            learner = self.learner.shortened(examples.effort, len(cells.x))
+            density, losses = learner.learn(rng, cells, context[examples.succeeded])
+        if not examples.succeeded.all():
+            # Without this term, parameters that mostly fail would look as good as any others.
+            learner = Learner(mixture_flow(32, 1, 32, 2), 2, Training())
+            chance, history = learner.learn(rng, _outcome(examples.succeeded[:, None]), context)
+            success = [Partial(_log_likelihood, chance, scaling, _outcome(np.array([True])))]
+            losses = losses or history
+
+        def target(x: np.ndarray) -> Target:
+            observed = jax.tree.map(lambda rows: rows[0], examples.encoding(x[None]))
+            terms = [Partial(_log_likelihood, density, scaling, observed)] if density else []
+            return Target(examples.space, (*terms, *success), learned=True)
+
+        return Surrogate(target, losses)
+
+    def __repr__(self) -> str:
+        return "nle()"
+
+
+def nle(network: Network | None = None, members: int | None = None, **training: object) -> NLE:
+    """Learn the likelihood, to be sampled by `smc()`, `nuts()` or `slice_sampler()`.
+
+    It needs no correction in rounds, and is the better choice for a few dozen outputs or fewer.
+
+    Args:
+        network: `mixture_flow()` by default; `maf()`, `spline_flow()` or your own.
+        members: the size of the ensemble: 2 of the default network, 1 of any other.
+        training: `steps`, `batch_size`, `validation`, `patience` or `optimizer`; see `Training`.
+    """
+    return NLE(Learner.configured(network, members, training))
+
+
+def _outcome(succeeded: np.ndarray) -> Cells:
+    """Success and failure as the two halves of the real line."""
+    reach = np.where(succeeded, 1.0, UNBOUNDED), np.where(succeeded, UNBOUNDED, 1.0)
+    return Cells(np.where(succeeded, 1.0, -1.0), *reach)
+
+
+def _log_likelihood(
+    density: Density, scaling: Scaling, observed: Cells, space: LatentSpace, z: Array
+) -> Array:
+    """The members' logs are averaged, so that a spurious peak in one of them is damped."""
+    values = space.values(z)
+    parameters = jnp.concatenate([jnp.ravel(values[name]) for name in space.names], dtype=float)
+    return density.log_probs(observed, scaling(parameters)).mean()

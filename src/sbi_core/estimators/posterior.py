@@ -1,0 +1,94 @@
+"""Neural posterior estimation (Papamakarios and Murray 2016, arXiv:1605.06376)."""
+
+import functools
+from dataclasses import dataclass
+
+import jax
+import numpy as np
+from jax import Array
+from jax.tree_util import Partial
+from numpy.random import Generator
+
+from sbi_core.estimators.density import Density, Learner, Network
+from sbi_core.estimators.encoding import Cells
+from sbi_core.estimators.estimator import Examples, Surrogate
+from sbi_core.model.latent import LatentSpace
+from sbi_core.model.target import Target
+from sbi_core.runtime.execution import in_blocks
+from sbi_core.runtime.seeds import as_key, key_words
+
+DRAWS_PER_CALL = 1000
+
+
+@dataclass(frozen=True, repr=False)
+class NPE:
+    """Learns p(z | outputs). Failed runs are left out, which conditions on success."""
+
+    learner: Learner
+
+    def __call__(self, rng: Generator, examples: Examples) -> Surrogate:
+        def context_of(outputs: np.ndarray) -> np.ndarray:
+            x = examples.encoding(outputs).x
+            return x if x.size else np.zeros((len(x), 1))
+
+        z, context = Cells(examples.z[examples.succeeded]), context_of(examples.outputs)
+        log_ratio = examples.log_ratio(z.x)
+        learner = self.learner.shortened(examples.effort, len(context))
+        if np.ptp(log_ratio) == 0:
+            density, losses = learner.learn(rng, z, context)
+        else:
+            pilot, _ = learner.shortened(0.3, len(context)).learn(rng, z, context)
+            importance = _importance(rng, examples, pilot, context, log_ratio)
+            density, losses = learner.learn(rng, z, context, importance, pilot)
+
+        def target(x: np.ndarray) -> Target:
+            given = density, context_of(x[None])[0]
+            term, draw = Partial(_log_ratio, *given), Partial(_draw, *given)
+            if examples.space.has_factors:
+                return Target(examples.space, (term,), learned=True)
+            return Target(examples.space, (term,), draw, learned=True)
+
+        return Surrogate(target, losses)
+
+    def __repr__(self) -> str:
+        return "npe()"
+
+
+def npe(network: Network | None = None, members: int | None = None, **training: object) -> NPE:
+    """Learn the posterior, which then gives independent draws for any observation at once.
+
+    The arguments are those of `nle`.
+    """
+    return NPE(Learner.configured(network, members, training))
+
+
+def _importance(
+    rng: Generator, examples: Examples, pilot: Density, context: np.ndarray, log_ratio: np.ndarray
+) -> np.ndarray:
+    """Weights under which runs from a proposal teach the posterior under the prior.
+
+    The weight prior / proposal does that, and so does its product with any function of the
+    outputs (Lueckmann et al. 2017, arXiv:1711.01861). Alone it would undo the rounds, by giving
+    all weight to runs far from the observation. So it is divided by its mean among parameters
+    that the unweighted `pilot` finds for the same outputs.
+    """
+    words = key_words(rng, len(context), len(pilot.members), -(-16 // len(pilot.members)))
+    z = in_blocks(functools.partial(_draws_by_row, pilot), (words, context))
+    typical = np.exp(-examples.log_ratio(z.reshape(-1, z.shape[-1]))).reshape(z.shape[:2]).mean(1)
+    return np.exp(-log_ratio) / typical
+
+
+@jax.jit
+def _draws_by_row(density: Density, rows: tuple[Array, Array]) -> Array:
+    return jax.vmap(density.sample)(as_key(rows[0]), rows[1])
+
+
+def _draw(density: Density, context: Array, key: Array) -> Array:
+    members = len(density.members)
+    return density.sample(jax.random.split(key, (members, DRAWS_PER_CALL // members)), context)
+
+
+def _log_ratio(density: Density, context: Array, space: LatentSpace, z: Array) -> Array:
+    """The posterior over the prior, which is the likelihood up to a constant."""
+    log_probs = density.log_probs(Cells(z), context)
+    return jax.nn.logsumexp(log_probs) - np.log(len(log_probs)) - space.log_prior(z)

@@ -1,0 +1,183 @@
+"""The one training loop: any loss, on compiled chunks of optax steps."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+from numpy.random import Generator
+
+from sbi_core.errors import InferenceError, SbiError, require_count
+from sbi_core.runtime.execution import checkpoint
+from sbi_core.runtime.seeds import key_words
+
+CHUNK = 50
+"""Steps per compiled call. Batches are gathered outside it, so no size of data recompiles."""
+
+
+class Objective(Protocol):
+    """What is trained. It is hashable, as a key for `jit`, and handles one example at a time."""
+
+    def initial(self, key: Array, example: Any) -> Any: ...
+
+    def loss(self, weights: Any, example: Any) -> Array: ...
+
+
+@dataclass(frozen=True)
+class Training:
+    """How a network is trained.
+
+    Attributes:
+        steps: the most steps; by default they grow with the square root of the data.
+        batch_size: rows per step.
+        validation: the share of rows held out to choose the best checkpoint.
+        patience: stop after this share of `steps` has passed without a better checkpoint.
+        optimizer: any optax optimiser, used as it is. The default is Muon for hidden matrices and
+            Adam elsewhere, with a short warm-up and a linear decay to zero.
+    """
+
+    steps: int | None = None
+    batch_size: int = 256
+    validation: float = 0.1
+    patience: float = 0.3
+    optimizer: optax.GradientTransformation | None = None
+
+    def __post_init__(self) -> None:
+        require_count("steps", 1 if self.steps is None else self.steps)
+        require_count("batch_size", self.batch_size, most=100_000)
+        if not 0 < self.validation < 1:
+            raise SbiError(f"validation is a share between 0 and 1, but got {self.validation}.")
+
+    def steps_for(self, rows: int) -> int:
+        return CHUNK * -(-(self.steps or int(25 * rows**0.5)) // CHUNK)
+
+
+class Losses(NamedTuple):
+    """The mean loss on training batches and on held-out rows, at each of `steps`."""
+
+    steps: np.ndarray
+    train: np.ndarray
+    validation: np.ndarray
+
+
+def train(
+    rng: Generator,
+    objective: Objective,
+    examples: Any,
+    importance: np.ndarray,
+    split: tuple[np.ndarray, np.ndarray],
+    settings: Training,
+    start: Any = None,
+    done: Callable[[float], Any] = lambda _: None,
+) -> tuple[Any, Losses]:
+    """The averaged weights with the best held-out loss, and the history of the losses.
+
+    `examples` is a tree of arrays with one row each, weighted by `importance`, and `split` holds
+    the training and the held-out rows. `done` is told each share of the work as it finishes.
+    """
+    rows, held_out = split
+    steps, size = settings.steps_for(len(importance)), settings.batch_size
+    optimizer = settings.optimizer or _default_optimizer()
+
+    def gather(index: np.ndarray) -> Any:
+        return jax.tree.map(lambda array: array[index], examples)
+
+    def held_out_loss(weights: Any) -> float:
+        padded = np.resize(held_out, (-(-len(held_out) // 512), 512))
+        losses = np.concatenate([_losses(objective, weights, gather(block)) for block in padded])
+        return np.average(losses[: len(held_out)], weights=importance[held_out])
+
+    with jax.enable_x64(False):
+        state = _start(objective, optimizer, key_words(rng, 2).ravel(), gather(rows[0]))
+        state = state if start is None else state._replace(weights=start, average=start)
+        best, best_loss, best_step, history = None, np.inf, 0, []
+        chances = importance[rows] / importance[rows].sum()
+        for step in range(CHUNK, steps + 1, CHUNK):
+            checkpoint()
+            # Systematic sampling: each chunk holds every row about as often as its weight asks.
+            points = (np.arange(CHUNK * size) + rng.random()) / (CHUNK * size)
+            index = rows[np.searchsorted(np.cumsum(chances)[:-1], points)]
+            batches = gather(rng.permutation(index).reshape(CHUNK, size))
+            now = np.arange(step - CHUNK, step, dtype=np.float32) + 1
+            rates = np.minimum(now / 30, 1) * (1 - (now - 1) / steps)
+            rates = rates if settings.optimizer is None else np.ones_like(rates)
+            forgetting = np.maximum(EMA / (now + EMA - 1), 1 / 500)
+            state, loss = _chunk(objective, optimizer, state, (batches, rates, forgetting))
+            history.append((step, float(loss), held_out_loss(state.average)))
+            done(CHUNK / steps)
+            if history[-1][2] < best_loss:
+                best, best_loss, best_step = state.average, history[-1][2], step
+            if step - best_step > settings.patience * steps or not np.isfinite(loss):
+                break
+    if best is None or not np.isfinite(loss):
+        raise InferenceError(
+            f"The loss was not finite after {step} steps. If the network or the optimiser is your "
+            "own, check that its density is finite, or lower the learning rate."
+        )
+    done(1 - step / steps)
+    return best, Losses(*map(np.array, zip(*history, strict=True)))
+
+
+import os
+
+EMA = float(os.environ.get("EMA", 8))
+
+
+class _State(NamedTuple):
+    weights: Any
+    average: Any
+    optimizer: Any
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _start(objective: Objective, optimizer: Any, words: Array, example: Any) -> _State:
+    # This generator compiles several times faster than the default one.
+    weights = objective.initial(jax.random.wrap_key_data(words, impl="unsafe_rbg"), example)
+    return _State(weights, weights, optimizer.init(weights))
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _losses(objective: Objective, weights: Any, batch: Any) -> Array:
+    return jax.vmap(objective.loss, (None, 0))(weights, batch)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _chunk(objective: Objective, optimizer: Any, state: _State, steps: Any) -> tuple[_State, Array]:
+    def step(state: _State, inputs: Any) -> tuple[_State, Array]:
+        batch, rate, forgetting = inputs
+        loss, gradient = jax.value_and_grad(lambda w: _losses(objective, w, batch).mean())(
+            state.weights
+        )
+        updates, optimizer_state = optimizer.update(gradient, state.optimizer, state.weights)
+        weights = optax.apply_updates(state.weights, optax.tree.scale(rate, updates))
+        average = optax.incremental_update(weights, state.average, forgetting)
+        return _State(weights, average, optimizer_state), loss
+
+    state, losses = jax.lax.scan(step, state, steps)
+    return state, jnp.mean(losses)
+
+
+@functools.cache
+def _default_optimizer() -> optax.GradientTransformation:
+    def hidden_matrices(weights: Any) -> Any:
+        matrix = optax.contrib.MuonDimensionNumbers(-2, -1)
+        return jax.tree.map(
+            lambda w: matrix if w.ndim > 1 and min(w.shape[-2:]) >= 32 else None, weights
+        )
+
+    E = lambda k, v: float(os.environ.get(k, v))
+    muon = optax.contrib.muon(
+        E("LR", 0.01),
+        ns_steps=int(E("NS", 5)),
+        weight_decay=E("WD", 0.2),
+        adam_learning_rate=E("ALR", 0.005),
+        adam_weight_decay=E("AWD", 0),
+        adam_b2=0.99,
+        muon_weight_dimension_numbers=hidden_matrices,
+    )
+    return optax.chain(optax.clip_by_global_norm(E("CLIP", 5.0)), muon)

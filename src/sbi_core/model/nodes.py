@@ -1,0 +1,81 @@
+"""What a model is made of, besides distributions and plain functions."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from jax.typing import ArrayLike
+
+from sbi_core.errors import ModelError
+
+STREAMS = ("key", "rng")
+
+
+@dataclass(frozen=True, eq=False)
+class Simulator:
+    """A variable that can be sampled but has no density.
+
+    The first argument of `function` declares its kind. `key` is a JAX function, which is compiled
+    and vectorised. `rng` is any Python function, and receives its own `numpy.random.Generator`.
+    The other arguments name its parents. It returns an array, a scalar or a dict of them, for one
+    run or, with `batched=True`, for a batch along the leading axis of its parents.
+
+    >>> Simulator(lambda rng, rate: rng.poisson(rate)).compiled
+    False
+    """
+
+    function: Callable[..., Any]
+    batched: bool = False
+
+    def __post_init__(self) -> None:
+        if self._first not in STREAMS:
+            raise ModelError(
+                f"The first argument of the simulator {_title(self.function)} is {self._first!r}. "
+                "Name it 'key' for a JAX function, or 'rng' for any other Python function."
+            )
+
+    @property
+    def _first(self) -> str | None:
+        return next(iter(inspect.signature(self.function).parameters), None)
+
+    @property
+    def compiled(self) -> bool:
+        """Whether this is a JAX function."""
+        return self._first == "key"
+
+
+@dataclass(frozen=True, eq=False)
+class Factor:
+    """A term of the log density, returned by a node's function. It counts as observed."""
+
+    log_density: ArrayLike
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    """Any node, with a unit and coordinates for tables, plots and ArviZ.
+
+    `coords` maps the name of each axis, in order, to its labels: `{"day": range(1, 15)}`. For a
+    simulator that returns a dict, `unit` may be a dict with the same keys.
+    """
+
+    definition: Any
+    unit: str | Mapping[str, str] = ""
+    coords: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class Each:
+    """Separate observations along the leading axis."""
+
+    rows: Any
+
+
+def each(rows: Any) -> Each:
+    """Declare separate observations: sampling then gives a list with one posterior per row."""
+    return Each(rows)
+
+
+def _title(function: Callable[..., Any]) -> str:
+    return repr(getattr(function, "__name__", function))

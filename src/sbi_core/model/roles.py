@@ -1,0 +1,134 @@
+"""Which node plays which part, once the inputs and observations are known."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from sbi_core.distributions import Distribution
+from sbi_core.errors import ModelError, quoted, suggestion
+from sbi_core.model.bindings import Arguments, require_shape
+from sbi_core.model.graph import Graph
+from sbi_core.model.latent import LatentSpace, Slot
+from sbi_core.model.nodes import Each, Factor
+from sbi_core.runtime.execution import float64
+
+MOST_LATENTS = 10_000_000
+
+
+class Roles:
+    """The kinds of a model's nodes, from one abstract pass that runs no simulator.
+
+    Attributes:
+        slots: the random variables that no simulator feeds.
+        factors: the factors that no simulator feeds.
+        simulated: the simulators and their descendants.
+        observed: the bound names that say something about a free variable. Simulation draws
+            them afresh. Other bound variables are fixed at their values.
+        outputs: `observed` or, where nothing is, the leaves.
+    """
+
+    def __init__(self, graph: Graph, bound: Mapping[str, Any]) -> None:
+        _require_inputs(graph, bound)
+        self.graph = graph
+        self.bound = {n: v.rows[0] if isinstance(v, Each) else v for n, v in bound.items()}
+        self.simulated = graph.below(graph.simulators) | set(graph.simulators)
+        self.slots: dict[str, Slot] = {}
+        self.factors: list[str] = []
+        float64(jax.eval_shape)(self._survey, Arguments.of(self._passed(self._analytic)))
+
+        free = self.slots.keys() - bound.keys()
+        informative = graph.below(free) | self.simulated
+        keys = [name for name in bound if name not in graph.vertices and name not in graph.inputs]
+        self.observed = (*(n for n in graph.vertices if n in bound and n in informative), *keys)
+        random = self.slots.keys() | self.simulated
+        parents = graph.above(random | set(self.factors))
+        leaves = (
+            n for n in graph.vertices if n in random and n in informative and n not in parents
+        )
+        self.outputs = self.observed or tuple(leaves)
+
+    def analytic_space(self) -> LatentSpace:
+        """Every free variable, under the densities of the bound ones."""
+        if learned := [name for name in self.observed if name not in self._analytic]:
+            raise ModelError(
+                f"{quoted(learned)} comes from a simulator, so it has no density. Use sc.infer, or "
+                "sc.fit and then sc.sample on the result."
+            )
+        if derived := [name for name in self.observed if name not in self.slots]:
+            raise ModelError(
+                f"{quoted(derived)} is a derived quantity, so it has no density to condition on. "
+                "Give it noise, or use sc.infer with a budget of simulations."
+            )
+        return self._space(self._analytic)
+
+    def parameter_space(
+        self, outputs: Iterable[str] | None = None, parameters: Iterable[str] | None = None
+    ) -> LatentSpace:
+        """The free variables upstream of the outputs, or only the chosen `parameters`."""
+        outputs = set(self.outputs if outputs is None else outputs)
+        cut = outputs | set(self.observed)
+        cut |= self.graph.below(cut)
+        candidates = [n for n in self.slots if n not in cut and n not in self.bound]
+        if parameters is not None:
+            parameters = list(parameters)
+            for name in parameters:
+                if name not in candidates:
+                    raise ModelError(f"{name!r} is not a parameter. {suggestion(name, candidates)}")
+            left_out = set(candidates) - set(parameters)
+            if needed := left_out & self.graph.above(parameters):
+                raise ModelError(
+                    f"The chosen parameters' priors need {quoted(sorted(needed))} too."
+                )
+            cut |= left_out | self.graph.below(left_out)
+        return self._space(tuple(name for name in self._analytic if name not in cut))
+
+    @property
+    def _analytic(self) -> tuple[str, ...]:
+        return tuple(name for name in self.graph.vertices if name not in self.simulated)
+
+    def _passed(self, nodes: tuple[str, ...]) -> dict[str, Any]:
+        used = self.graph.above(nodes) | set(nodes)
+        return {name: value for name, value in self.bound.items() if name in used}
+
+    def _space(self, nodes: tuple[str, ...]) -> LatentSpace:
+        slots = tuple(self.slots[n] for n in nodes if n in self.slots and n not in self.bound)
+        if lost := [name for name in self.factors if name not in nodes]:
+            raise ModelError(f"The factor {quoted(lost)} may depend on the parameters only.")
+        bound = Arguments.of(self._passed(nodes))
+        space = LatentSpace(bound, self.graph, nodes, slots, bool(self.factors))
+        if not 0 < space.size <= MOST_LATENTS:
+            raise ModelError(
+                f"The model has {space.size:,} free values, but needs 1 to {MOST_LATENTS:,}."
+            )
+        return space
+
+    def _survey(self, arguments: Arguments) -> None:
+        values = arguments.merged()
+        for name in self._analytic:
+            result = self.graph.vertices[name].evaluate(values)
+            if isinstance(result, Factor):
+                if name in values:
+                    raise ModelError(f"{name!r} is a factor, which has no value to bind.")
+                self.factors.append(name)
+                continue
+            if name in values:
+                require_shape(name, values[name], result.shape, "the model gives")
+            if isinstance(result, Distribution):
+                self.slots[name] = Slot(
+                    name, result.latent_shape, result.standard, result.proper, result.discrete
+                )
+                result = jnp.zeros(result.shape, int if result.discrete else float)
+            values.setdefault(name, result)
+
+
+def _require_inputs(graph: Graph, bound: Mapping[str, Any]) -> None:
+    for vertex in graph.vertices.values():
+        for name in vertex.parents:
+            if name in graph.inputs and name not in bound and name not in vertex.optional:
+                others = [other for other in graph.vertices if other != vertex.name]
+                raise ModelError(
+                    f"{vertex.name!r} takes {name!r}, which is neither a node nor a bound input. "
+                    f"{suggestion(name, others)} If it is an input, use model.given({name}=...)."
+                )

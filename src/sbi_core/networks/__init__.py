@@ -1,0 +1,1 @@
+"""Conditional densities as flax modules. They know nothing of Bayes."""

@@ -1,0 +1,279 @@
+"""The result of every sampler."""
+
+import functools
+import html
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import jax
+import numpy as np
+
+from sbi_core.errors import ObservationError, SbiError, quoted, require_count, suggestion
+from sbi_core.joint import Model
+from sbi_core.model.columns import column_names, table
+from sbi_core.model.latent import LatentSpace
+from sbi_core.model.mixture import Mixture
+from sbi_core.model.target import Target
+from sbi_core.posterior import convergence
+from sbi_core.runtime.execution import in_blocks
+from sbi_core.runtime.seeds import Seed, generator
+from sbi_core.simulation.dataset import Dataset
+from sbi_core.simulation.forward import predict
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+    from sbi_core.estimators.fitted import Fitted
+
+MOST_RHAT = 1.02
+LEAST_ESS = 200
+MOST_DIVERGENT = 0.01
+
+
+class Draws(NamedTuple):
+    """What a sampler returns.
+
+    Attributes:
+        z: equally weighted latents, with shape `(chains, n, size)`.
+        method: the sampler's name.
+        independent: whether there is no correlation between draws to measure.
+        divergent: for NUTS, which transitions diverged, with shape `(chains, n)`.
+        log_normaliser: an estimate of the log integral of the target, where there is one.
+    """
+
+    z: np.ndarray
+    method: str
+    independent: bool = False
+    divergent: np.ndarray | None = None
+    log_normaliser: float | None = None
+
+
+class Round(NamedTuple):
+    """One round: its number of new runs, and the fit and posterior that followed.
+
+    `cut_mass` is the share of that posterior outside the round's proposal, if it was truncated.
+    """
+
+    simulations: int
+    fitted: "Fitted"
+    posterior: "Posterior"
+    cut_mass: float | None = None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Posterior:
+    """Equally weighted draws. `posterior[name]` has shape `(draws, *shape)`, in the user's units.
+
+    Attributes:
+        model: the model, with its observation bound.
+        fitted: the fit behind a learned posterior.
+        rounds: every round's record, if there were rounds.
+        notes: what was chosen, and what was seen but is no fault.
+    """
+
+    model: Model
+    target: Target
+    raw: Draws
+    draws: int
+    sampler: Any
+    fitted: "Fitted | None" = None
+    rounds: tuple[Round, ...] = ()
+    notes: tuple[str, ...] = ()
+    fit_problems: tuple[str, ...] = ()
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        if name not in self.chains:
+            raise KeyError(f"The posterior has no {name!r}. {suggestion(name, self.chains)}")
+        chains = self.chains[name]
+        return chains.reshape(-1, *chains.shape[2:])[: self.draws].copy()
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.chains)
+
+    @property
+    def parameters(self) -> tuple[str, ...]:
+        """The sampled variables. Iterating over the posterior gives the derived ones too."""
+        return self.target.space.names
+
+    @property
+    def z(self) -> np.ndarray:
+        """The draws as rows of latents."""
+        return self.raw.z.reshape(-1, self.raw.z.shape[-1])[: self.draws]
+
+    @cached_property
+    def chains(self) -> dict[str, np.ndarray]:
+        """The draws by name, with shape `(chains, n, *shape)`."""
+        layout = self.raw.z.shape[:2]
+        values = self.target.space.value_rows(self.raw.z.reshape(-1, self.raw.z.shape[-1]))
+        return {name: rows.reshape(layout + rows.shape[1:]) for name, rows in values.items()}
+
+    @property
+    def divergences(self) -> int | None:
+        """The number of divergent transitions, for NUTS."""
+        return None if self.raw.divergent is None else int(self.raw.divergent.sum())
+
+    @property
+    def log_evidence(self) -> float | None:
+        """The log marginal likelihood, where the likelihood is known and the sampler gives it."""
+        return None if self.target.learned else self.raw.log_normaliser
+
+    def ess(self, tail: bool = False) -> dict[str, np.ndarray]:
+        """The bulk or tail effective sample size of each entry, by name."""
+        if self.raw.independent:
+            return {n: np.full(c.shape[2:], float(self.draws))[()] for n, c in self.chains.items()}
+        return self._statistic(convergence.ess_tail if tail else convergence.ess_bulk)
+
+    def rhat(self) -> dict[str, np.ndarray]:
+        """The rank-normalised split R-hat of each entry, by name. Empty for independent draws."""
+        return {} if self.raw.independent else self._statistic(convergence.rhat)
+
+    @cached_property
+    def sampling_problems(self) -> list[str]:
+        """What R-hat, the ESS and divergences say against these draws."""
+        problems, advice = [], "Ask for more draws; if that does not help, try another sampler."
+        if not self.raw.independent:
+            worst = {n: np.nan_to_num(self.rhat()[n], nan=np.inf).max() for n in self._moving()}
+            if names := [name for name, value in worst.items() if value > MOST_RHAT]:
+                problems.append(
+                    f"The chains have not converged for {quoted(names)}: R-hat is up to "
+                    f"{max(worst.values()):.3f}. {advice}"
+                )
+            least = {n: np.fmin(self.ess()[n], self.ess(tail=True)[n]).min() for n in worst}
+            if names := [name for name, value in least.items() if value < LEAST_ESS]:
+                problems.append(
+                    f"There are too few effective draws of {quoted(names)}: as few as "
+                    f"{min(least.values()):.0f}. {advice}"
+                )
+        if self.raw.divergent is not None and self.raw.divergent.mean() > MOST_DIVERGENT:
+            problems.append(
+                f"{self.raw.divergent.mean():.1%} of NUTS transitions diverged, so narrow regions "
+                "may be missed. Use nuts(target_acceptance=0.99), or smc()."
+            )
+        return problems
+
+    @property
+    def problems(self) -> list[str]:
+        """What the cheap checks found, each with what to do next. Empty when all is well."""
+        return [*self.fit_problems, *self.sampling_problems]
+
+    def summary(self) -> "pd.DataFrame":
+        """A table with one row per entry: mean, sd, quantiles, unit, ESS and R-hat."""
+        import pandas as pd
+
+        values = {name: self[name] for name in self}
+        draws = table(values, self)
+        columns: dict[str, Any] = {"mean": draws.mean(0), "sd": draws.std(0, ddof=1)}
+        columns |= {f"{q:.0%}": np.quantile(draws, q, axis=0) for q in (0.05, 0.5, 0.95)}
+        if any(map(self.model.unit, self)):
+            columns["unit"] = [self.model.unit(n) for n in self for _ in values[n][0].flat]
+        if not self.raw.independent:
+            figures = {"ess_bulk": self.ess(), "ess_tail": self.ess(True), "r_hat": self.rhat()}
+            for title, by_name in figures.items():
+                columns[title] = np.concatenate([np.ravel(by_name[name]) for name in self])
+        return pd.DataFrame(columns, index=column_names(values, self))
+
+    def log_prob(self, /, **values: Any) -> np.ndarray:
+        """The normalised log density, in the user's units, at values of all the parameters.
+
+        Values may share leading axes. The normaliser is exact for NPE, and otherwise estimated
+        by importance sampling.
+        """
+        if set(values) != set(self.parameters):
+            raise ObservationError(f"log_prob takes exactly {quoted(self.parameters)}.")
+        shapes = {name: self.chains[name].shape[2:] for name in values}
+        arrays = {name: np.asarray(value, float) for name, value in values.items()}
+        splits = {name: arrays[name].ndim - len(shape) for name, shape in shapes.items()}
+        for name, array in arrays.items():
+            if splits[name] < 0 or array.shape[splits[name] :] != shapes[name]:
+                raise ObservationError(
+                    f"{name!r} has shape {array.shape}, not (..., *{shapes[name]})."
+                )
+        batch = np.broadcast_shapes(*(arrays[name].shape[: splits[name]] for name in arrays))
+        rows = {
+            name: np.broadcast_to(arrays[name], batch + shape).reshape(-1, *shape)
+            for name, shape in shapes.items()
+        }
+        z, log_prior = in_blocks(functools.partial(_locate, self.target.space), rows)
+        log_density = log_prior + self.target.score_rows(z)[1] - self._log_normaliser
+        return np.where(np.isfinite(log_prior), log_density, -np.inf).reshape(batch)[()]
+
+    def predict(
+        self, key: Seed, /, draws: int | None = None, workers: int | None = None, **inputs: Any
+    ) -> Dataset:
+        """Run the model at each draw, or at `draws` of them, and at new `inputs` if any."""
+        rng, z = generator(key), self.z
+        if draws is not None:
+            require_count("draws", draws)
+            z = z[rng.choice(len(z), draws, replace=draws > len(z))]
+        return predict(rng, self.model, self.target.space.split(z), inputs, workers)
+
+    def plot(self, **options: Any) -> "Figure":
+        """The pair plot; see `sc.plot.pairs`."""
+        from sbi_core.report.plot import pairs
+
+        return pairs(self, **options)
+
+    def to_arviz(self) -> Any:
+        """The draws, divergences and observation for ArviZ, which must be installed."""
+        from sbi_core.posterior.export import to_arviz
+
+        return to_arviz(self)
+
+    def __repr__(self) -> str:
+        summary = self.summary().to_string(float_format=readable, max_rows=40)
+        return "\n".join([self._title(), summary, *self._remarks()])
+
+    def _repr_html_(self) -> str:
+        summary = self.summary().to_html(float_format=readable, max_rows=40)
+        remarks = "".join(f"<p>{html.escape(line)}</p>" for line in self._remarks())
+        return f"<p><b>{html.escape(self._title())}</b></p>{summary}{remarks}"
+
+    def _title(self) -> str:
+        source = f" from {self.fitted.estimator!r}" if self.fitted else ""
+        return f"Posterior: {self.draws:,} draws by {self.raw.method}{source}"
+
+    def _remarks(self) -> list[str]:
+        return [*self.notes, *(f"Problem: {problem}" for problem in self.problems)]
+
+    def _moving(self) -> list[str]:
+        """The parameters whose chains can be judged: a discrete one may rightly be constant."""
+        slots = self.target.space.slots
+        return [s.name for s in slots if not s.discrete or np.isfinite(self.rhat()[s.name]).all()]
+
+    @cached_property
+    def _statistics(self) -> dict[Callable[..., Any], dict[str, np.ndarray]]:
+        return {}
+
+    def _statistic(self, function: Callable[[np.ndarray], np.ndarray]) -> dict[str, np.ndarray]:
+        if function not in self._statistics:
+            self._statistics[function] = {name: function(c) for name, c in self.chains.items()}
+        return dict(self._statistics[function])
+
+    @cached_property
+    def _log_normaliser(self) -> float:
+        if self.target.draw is not None:
+            return 0.0
+        rng = np.random.default_rng(0)
+        proposal = Mixture.fit(rng, self.z[:: 1 + self.draws // 5000])
+        z = proposal.sample(rng, 20_000)
+        log_weights = np.add(*self.target.score_rows(z)) - proposal.log_prob(z)
+        if (k := convergence.pareto_k(log_weights)) > 0.7:
+            raise SbiError(f"This posterior's density cannot be normalised (Pareto k is {k:.2f}).")
+        return np.logaddexp.reduce(log_weights) - np.log(len(z))
+
+
+def readable(number: float) -> str:
+    """Four significant figures, but never so few that a large offset hides the rest.
+
+    >>> readable(0.123456), readable(8123.4), readable(1e9 + 0.5123)
+    ('0.1235', '8123', '1000000000.5123')
+    """
+    return f"{number:.4g}" if abs(number) < 1e4 else f"{number:.14g}"
+
+
+@jax.jit
+def _locate(space: LatentSpace, values: dict[str, jax.Array]) -> tuple[jax.Array, jax.Array]:
+    return jax.vmap(space.locate)(values)

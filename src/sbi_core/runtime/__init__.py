@@ -1,0 +1,1 @@
+"""How work is run: seeds, precision, threads, blocks and progress bars."""

@@ -1,0 +1,1 @@
+"""From a `Target` to a `Posterior`."""

@@ -1,0 +1,102 @@
+"""Drawing a posterior from a model or a fit, with the checks that cost nothing."""
+
+import copy
+from typing import Any
+
+from numpy.random import Generator
+
+from sbi_core.diagnostics.failures import describe_exceptions, describe_failures
+from sbi_core.diagnostics.typicality import typicality
+from sbi_core.errors import SbiError, require_count
+from sbi_core.estimators.fitted import Fitted
+from sbi_core.joint import Model
+from sbi_core.model.target import Target
+from sbi_core.posterior.posterior import Posterior
+from sbi_core.runtime.execution import concurrently, float64
+from sbi_core.runtime.progress import progress
+from sbi_core.runtime.seeds import Seed, generator
+from sbi_core.samplers.direct import direct
+from sbi_core.samplers.mcmc import nuts
+from sbi_core.samplers.sampler import Sampler
+from sbi_core.samplers.smc import smc
+
+DRAWS = 10_000
+MOST_VALUES = 1_000_000_000
+MOST_FOR_SMC = 30
+
+
+@float64
+def sample(
+    key: Seed,
+    bound: Model | Fitted,
+    sampler: Sampler | None = None,
+    draws: int = DRAWS,
+    *,
+    extrapolate: bool = False,
+) -> Any:
+    """The `Posterior` of a model or a fit whose data are bound.
+
+    `draws` is the total over chains. Observations bound by `sc.each` give a list: the posteriors
+    of separate calls with the same seed, from one compilation. An observation far beyond all
+    simulations is refused unless `extrapolate` is set.
+
+    >>> import sbi_core as sc
+    >>> model = sc.Model(mean=sc.Normal(0, 1), y=lambda mean: sc.Normal(mean, 1))
+    >>> posterior = sc.sample(0, model.given(y=2.0))
+    >>> print(f"{posterior['mean'].mean():.1f} ± {posterior['mean'].std():.1f}")
+    1.0 ± 0.7
+    """
+    require_draws(sampler, draws)
+    if not isinstance(bound, Model | Fitted):
+        raise SbiError(f"sample takes a Model or a Fitted, but got a {type(bound).__name__}.")
+    rng, cases = generator(key), bound.separate()
+    if cases is None:
+        return _sample(rng, bound, sampler, draws, extrapolate)
+
+    def one(case: Model | Fitted) -> Posterior:
+        posterior = _sample(copy.deepcopy(rng), case, sampler, draws, extrapolate)
+        bar.update()
+        return posterior
+
+    with progress("Sampling", len(cases)) as bar:
+        return [one(cases[0]), *concurrently(one, cases[1:])]
+
+
+def require_draws(sampler: Sampler | None, draws: int) -> None:
+    """Refuse a request for draws that cannot be met, before any work is done."""
+    require_count("draws", draws, least=2)
+    if sampler is not None and not callable(sampler):
+        raise SbiError(f"A sampler is a value such as sc.nuts(), but got {sampler!r}.")
+
+
+def default_sampler(target: Target) -> Sampler:
+    """Direct draws if there are any; else SMC, which weighs modes, wherever it is feasible."""
+    slots = target.space.slots
+    if target.draw is not None:
+        return direct()
+    if any(slot.discrete for slot in slots):
+        return smc()
+    return smc() if target.space.size <= MOST_FOR_SMC and all(s.proper for s in slots) else nuts()
+
+
+def _sample(
+    rng: Generator, bound: Model | Fitted, sampler: Sampler | None, draws: int, extrapolate: bool
+) -> Posterior:
+    target = bound.target()
+    require_count("draws times parameters", draws * target.space.size, most=MOST_VALUES)
+    sampler = sampler or default_sampler(target)
+    if isinstance(bound, Model):
+        return Posterior(bound, target, sampler(rng, target, draws), draws, sampler)
+    judged = typicality(bound)
+    if not extrapolate:
+        judged.refuse_if_far()
+    return Posterior(
+        bound.model,
+        target,
+        sampler(rng, target, draws),
+        draws,
+        sampler,
+        bound,
+        notes=tuple(filter(None, [*bound.notes, describe_failures(bound)])),
+        fit_problems=tuple(filter(None, [judged.problem(), describe_exceptions(bound)])),
+    )

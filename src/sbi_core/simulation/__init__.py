@@ -1,0 +1,1 @@
+"""Running simulators, and the data that they give."""

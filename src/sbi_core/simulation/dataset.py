@@ -1,0 +1,88 @@
+"""Simulations as named arrays, with where they came from."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from sbi_core.errors import suggestion
+from sbi_core.model.columns import table
+from sbi_core.simulation.proposal import Proposal
+from sbi_core.simulation.worker import Failure
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Dataset:
+    """Runs of a model. `data[name]` has one row per run, and `len(data)` counts the runs.
+
+    Attributes:
+        values: every variable; the outputs of a simulator that returns a dict have its keys.
+        latents: each parameter's part of `z`, kept because it cannot always be recovered.
+        sources: for consecutive rows, their count and proposal, which is `None` for the prior.
+        outputs: the names in `values` that each simulated node gave.
+        exceptions: by row, the node that raised and what it raised. Its outputs are NaN.
+    """
+
+    values: Mapping[str, np.ndarray]
+    latents: Mapping[str, np.ndarray]
+    sources: tuple[tuple[int, Proposal | None], ...]
+    outputs: Mapping[str, tuple[str, ...]]
+    exceptions: Mapping[int, tuple[str, Failure]] = field(default_factory=dict)
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        if name not in self.values:
+            raise KeyError(f"The data have no {name!r}. {suggestion(name, self.values)}")
+        return self.values[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.values)
+
+    def __len__(self) -> int:
+        return sum(count for count, _ in self.sources)
+
+    def __repr__(self) -> str:
+        shapes = ", ".join(f"{name}: {rows.shape[1:]}" for name, rows in self.values.items())
+        return f"Dataset({len(self):,} runs, {self.failed.sum():,} failed; {shapes})"
+
+    def __add__(self, other: "Dataset") -> "Dataset":
+        """The runs of both."""
+        return Dataset(
+            {name: np.concatenate([rows, other[name]]) for name, rows in self.values.items()},
+            {name: np.concatenate([z, other.latents[name]]) for name, z in self.latents.items()},
+            self.sources + other.sources,
+            self.outputs,
+            {**self.exceptions, **{len(self) + row: e for row, e in other.exceptions.items()}},
+        )
+
+    def expand(self, names: Iterable[str]) -> tuple[str, ...]:
+        """`names`, with each simulator that returns a dict replaced by its keys."""
+        return tuple(key for name in names for key in self.outputs.get(name, (name,)))
+
+    def failed_in(self, names: Iterable[str]) -> np.ndarray:
+        """Which runs have a NaN or an infinity among `names`."""
+        failed = np.zeros(len(self), bool)
+        for name in names:
+            failed |= ~np.isfinite(self[name]).reshape(len(self), -1).all(axis=1)
+        return failed
+
+    @property
+    def failed(self) -> np.ndarray:
+        """Which runs have a NaN or an infinity in any output."""
+        return self.failed_in(self.expand(self.outputs))
+
+    @property
+    def proposal(self) -> Proposal | None:
+        """The last proposal, or `None` if every run came from the prior."""
+        return next((p for _, p in reversed(self.sources) if p is not None), None)
+
+    def log_ratio(self, z: np.ndarray, log_prior: np.ndarray) -> np.ndarray:
+        """The log density of all rounds' proposals together at rows of `z`, less the prior's."""
+        parts = [
+            np.log(count / len(self)) + (p.log_ratio(z, log_prior) if p else np.zeros(len(z)))
+            for count, p in self.sources
+        ]
+        return np.logaddexp.reduce(parts, axis=0)
+
+    def z(self, names: Iterable[str]) -> np.ndarray:
+        """The latents of the parameters `names`, one row per run."""
+        return table(self.latents, names)
