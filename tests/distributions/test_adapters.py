@@ -159,8 +159,11 @@ def test_a_float32_family_expands_to_independent_draws():
     assert_allclose(log_prob, stats.gumbel_r.logpdf(centred), rtol=1e-5)
 
 
-def test_a_matrix_family_has_a_smaller_latent():
-    ours = sd.as_distribution(npd.LKJCholesky(3))
+@pytest.mark.parametrize("lkj", [npd.LKJCholesky, tfd.CholeskyLKJ])
+def test_a_matrix_family_has_a_smaller_latent_and_a_mask(lkj):
+    ours = sd.as_distribution(lkj(3, np.float64(2)))
+    log_prob = jax.jit(ours.log_prob)(np.stack([np.eye(3), 2 * np.eye(3)]))
+    assert np.isfinite(log_prob[0]) and log_prob[1] == -np.inf
     assert (ours.shape, ours.event_ndim, ours.latent_shape) == ((3, 3), 2, (3,))
 
 

@@ -71,6 +71,18 @@ DISCRETE = {
     ),
 }
 ALL = CONTINUOUS | DISCRETE
+# The other families draw through the quantile map, as Normal and Bernoulli do.
+OWN_SAMPLER = [
+    "Normal",
+    "Bernoulli",
+    "StudentT",
+    "Gamma",
+    "InverseGamma",
+    "Beta",
+    "Poisson",
+    "Binomial",
+    "NegativeBinomial",
+]
 Z = np.array([-8, -5.5, -2, -0.3, 0, 0.7, 3, 5.5, 8])[:, None]
 VALUES = np.array([-INF, -50, -12.5, -1, 0, 1e-6, 0.3, 0.5, 1, 2, 2.5, 7, 8, 41, 760, INF])[:, None]
 
@@ -161,7 +173,7 @@ def test_log_prob_has_finite_gradients_even_beside_masked_values(name):
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(gradients))
 
 
-@pytest.mark.parametrize("name", ALL)
+@pytest.mark.parametrize("name", OWN_SAMPLER)
 def test_samples_follow_the_distribution(name):
     ours, reference = row(name)
     x = np.asarray(jax.jit(ours.expand((4000, *ours.shape)).sample)(jax.random.key(0)))
@@ -230,3 +242,15 @@ def test_degenerate_counts():
         x = jax.jit(ours.from_latent)(z)
         assert_array_equal(x, [expected] * 2)
         assert_allclose(jax.jit(ours.log_prob)(x), 0, atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("make", "slope"),
+    [
+        (sd.Poisson, -1),
+        (partial(sd.Binomial, 3), -3),
+        (lambda mean: sd.NegativeBinomial(3, mean=mean), -1),
+    ],
+)
+def test_a_count_of_zero_has_a_gradient_where_its_mean_is_zero(make, slope):
+    assert jax.jit(jax.grad(lambda x: make(x).log_prob(0)))(0.0) == pytest.approx(slope)

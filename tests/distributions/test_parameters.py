@@ -102,3 +102,14 @@ print({"distrax", "numpyro", "tensorflow_probability", "scipy.stats"} & set(sys.
 """
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert result.stdout == "set()\n", result.stderr
+
+
+@pytest.mark.parametrize("scopes", [(False, True), (True, False)])
+def test_one_distribution_serves_both_precisions(scopes):
+    ours, z = sd.Normal([0.1, 0.2], [1, 2]), np.array([0.3, 0.7])
+    compiled = jax.jit(lambda: ours.from_latent(z))  # alive throughout, as JAX's memory is
+    for x64 in scopes:
+        with jax.enable_x64(x64):
+            for x in compiled(), ours.from_latent(z):
+                assert x.dtype == (np.float64 if x64 else np.float32)
+                np.testing.assert_allclose(x, [0.4, 1.6], rtol=4 * np.finfo(x.dtype).eps)

@@ -63,6 +63,11 @@ class Counts(Distribution):
         return jnp.where(self._contains(x), z, jnp.nan)
 
 
+def _used(count: Array, parameter: Parameter) -> Array:
+    """The parameter, or a harmless one where the count is 0: 0 log 0 has no gradient."""
+    return jnp.where(count == 0, 0.5, parameter)
+
+
 def _poisson(key: Array, rate: Array) -> Array:
     """Poisson draws, as floats.
 
@@ -83,7 +88,7 @@ class Poisson(Counts):
     rules = (nonnegative("rate"),)
 
     def _log_density(self, x: Array) -> Array:
-        return stats.poisson.logpmf(x, self.rate)
+        return jnp.where(x == 0, -self.rate, stats.poisson.logpmf(x, _used(x, self.rate)))
 
     def _edge(self, k: Array) -> Array:
         return -LOG_GAMMA.score(jnp.log(self.rate), k + 1)
@@ -110,12 +115,14 @@ class Successes(Counts):
         return special.logit(self.probs) if self.logits is None else jnp.asarray(self.logits)
 
     def _log_density(self, x: Array) -> Array:
-        if self.logits is None:
-            return stats.binom.logpmf(x, self.n, self.probs)
         rest = self.n - x
         ways = special.gammaln(self.n + 1) - special.gammaln(x + 1) - special.gammaln(rest + 1)
-        won = x * jnp.where(x > 0, jax.nn.log_sigmoid(self.logits), 0)
-        return ways + won + rest * jnp.where(rest > 0, jax.nn.log_sigmoid(-self.logits), 0)
+        if self.logits is None:
+            won, lost = jnp.log(_used(x, self.probs)), jnp.log1p(-_used(rest, self.probs))
+        else:
+            won = jax.nn.log_sigmoid(_used(x, self.logits))
+            lost = jax.nn.log_sigmoid(-_used(rest, self.logits))
+        return ways + x * won + rest * lost
 
 
 @family
@@ -169,7 +176,7 @@ class NegativeBinomial(Counts):
     def _log_density(self, x: Array) -> Array:
         # JAX's own takes `probs`, which rounds to 1 when the mean is far below `n`.
         ways = special.gammaln(x + self.n) - special.gammaln(self.n) - special.gammaln(x + 1)
-        return ways + special.xlogy(x, self._odds) - (x + self.n) * jnp.log1p(self._odds)
+        return ways + x * jnp.log(_used(x, self._odds)) - (x + self.n) * jnp.log1p(self._odds)
 
     def _edge(self, k: Array) -> Array:
         return LOGIT_BETA.score(-jnp.log(self._odds), self.n, k + 1)

@@ -63,6 +63,12 @@ class Distribution:
         object.__setattr__(self, "shape", shape)
         object.__setattr__(self, "shape", self._broadcast(shape) or shape)
 
+    def __getattribute__(self, name: str) -> Any:
+        # JAX remembers a NumPy array's conversion by identity, whatever the precision was, and
+        # fails when that array next meets the other precision. A new view has no history.
+        value = object.__getattribute__(self, name)
+        return value.view() if type(value) is np.ndarray else value
+
     @property
     def event_ndim(self) -> int:
         """The number of trailing axes that one density covers."""

@@ -77,7 +77,8 @@ def image(inner: Support, forward: Callable, inverse: Callable[[Array], Array]) 
         y = inverse(x)
         if y.shape == x.shape:
             return inner.contains(y)
-        return jnp.isclose(forward(y)[0], x, rtol=1e-4, atol=1e-6)
+        fresh = y + 0  # or TFP would recognise `y` and hand back `x`
+        return jnp.isclose(forward(fresh)[0], x, rtol=1e-4, atol=1e-6)
 
     return Support(
         contains, chained if inner.forward else None, lambda x: inner.inverse(inverse(x))
