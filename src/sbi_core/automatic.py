@@ -17,6 +17,8 @@ from sbi_core.sequential import Plan, run_rounds
 from sbi_core.simulation.dataset import Dataset
 from sbi_core.simulation.proposal import widened
 
+SIMULATIONS = 10_000
+
 
 @float64
 def fit(
@@ -34,11 +36,33 @@ def fit(
     return replace(fit_examples(rng, model, data, estimator, names, examples), notes=notes)
 
 
-def infer(key, bound, simulations=10_000, draws=DRAWS, *, workers=None, extrapolate=False):
-    sizes = [simulations // 5] * 3
-    plan = Plan([*sizes, simulations - sum(sizes)], _choose, None, widened())
+def infer(
+    key: Seed,
+    bound: Model,
+    simulations: int | None = None,
+    draws: int = DRAWS,
+    *,
+    workers: int | None = None,
+    extrapolate: bool = False,
+) -> Posterior:
+    """From a model with its data bound to a posterior, whose `notes` say what was chosen.
+
+    `simulations` is the whole budget, 10,000 by default. A model whose likelihood is known needs
+    none, and is sampled directly.
+    """
+    if not isinstance(bound, Model):
+        raise SbiError(f"infer takes a Model with its data bound, but got a {type(bound).__name__}.")
+    roles = bound.roles
+    if (roles.observed or roles.factors) and set(roles.observed) <= roles.slots.keys():
+        return sample(key, bound, draws=draws)
+    simulations = SIMULATIONS if simulations is None else simulations
+    require_count("simulations", simulations, least=FEWEST_RUNS)
+    early = [simulations // 5] * 3 if simulations >= 250 else []
+    plan = Plan([*early, simulations - sum(early)], _choose, None, widened())
     return run_rounds(generator(key), bound, plan, draws, workers, extrapolate)
 
 
-def _choose(examples):
-    return nle(), ()
+def _choose(examples: Examples) -> tuple[Estimator, tuple[str, ...]]:
+    if len(examples.encoding.informative) <= 50:
+        return nle(), ("Chose nle().",)
+    return npe(), ("Chose npe().",)

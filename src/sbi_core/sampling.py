@@ -1,28 +1,24 @@
 """Drawing a posterior from a model or a fit, with the checks that cost nothing."""
 
 import copy
+from dataclasses import replace
 from typing import Any
 
 from numpy.random import Generator
 
-from sbi_core.diagnostics.failures import describe_exceptions, describe_failures
+from sbi_core.diagnostics.routine import routine_findings
 from sbi_core.diagnostics.typicality import typicality
 from sbi_core.errors import SbiError, require_count
 from sbi_core.estimators.fitted import Fitted
 from sbi_core.joint import Model
-from sbi_core.model.target import Target
 from sbi_core.posterior.posterior import Posterior
 from sbi_core.runtime.execution import concurrently, float64
 from sbi_core.runtime.progress import progress
 from sbi_core.runtime.seeds import Seed, generator
-from sbi_core.samplers.direct import direct
-from sbi_core.samplers.mcmc import nuts
-from sbi_core.samplers.sampler import Sampler
-from sbi_core.samplers.smc import smc
+from sbi_core.samplers.sampler import Sampler, default_sampler
 
 DRAWS = 10_000
 MOST_VALUES = 1_000_000_000
-MOST_FOR_SMC = 30
 
 
 @float64
@@ -69,16 +65,6 @@ def require_draws(sampler: Sampler | None, draws: int) -> None:
         raise SbiError(f"A sampler is a value such as sc.nuts(), but got {sampler!r}.")
 
 
-def default_sampler(target: Target) -> Sampler:
-    """Direct draws if there are any; else SMC, which weighs modes, wherever it is feasible."""
-    slots = target.space.slots
-    if target.draw is not None:
-        return direct()
-    if any(slot.discrete for slot in slots):
-        return smc()
-    return smc() if target.space.size <= MOST_FOR_SMC and all(s.proper for s in slots) else nuts()
-
-
 def _sample(
     rng: Generator, bound: Model | Fitted, sampler: Sampler | None, draws: int, extrapolate: bool
 ) -> Posterior:
@@ -87,16 +73,12 @@ def _sample(
     sampler = sampler or default_sampler(target)
     if isinstance(bound, Model):
         return Posterior(bound, target, sampler(rng, target, draws), draws, sampler)
-    judged = typicality(bound)
     if not extrapolate:
-        judged.refuse_if_far()
-    return Posterior(
-        bound.model,
-        target,
-        sampler(rng, target, draws),
-        draws,
-        sampler,
-        bound,
-        notes=tuple(filter(None, [*bound.notes, describe_failures(bound)])),
-        fit_problems=tuple(filter(None, [judged.problem(), describe_exceptions(bound)])),
+        typicality(bound).refuse_if_far()
+    posterior = Posterior(bound.model, target, sampler(rng, target, draws), draws, sampler, bound)
+    findings = list(routine_findings(bound, posterior.z))
+    return replace(
+        posterior,
+        notes=(*bound.notes, *(str(f) for f in findings if f.status == "note")),
+        fit_problems=tuple(str(f) for f in findings if f.status == "failed"),
     )

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from sbi_core.errors import ObservationError, SbiError, require_count
+from sbi_core.errors import ObservationError, require_count
 from sbi_core.estimators.estimator import Estimator, Examples
 from sbi_core.estimators.fitted import FEWEST_RUNS, fit_examples, prepare
 from sbi_core.estimators.likelihood import nle
@@ -17,7 +17,6 @@ from sbi_core.runtime.execution import float64
 from sbi_core.runtime.seeds import Seed, generator
 from sbi_core.samplers.sampler import Sampler
 from sbi_core.sampling import DRAWS, require_draws, sample
-from sbi_core.simulation.dataset import Dataset
 from sbi_core.simulation.forward import simulate
 from sbi_core.simulation.proposal import Focus, widened
 
@@ -98,7 +97,8 @@ def run_rounds(
             draws if last else INTERIM_DRAWS,
             extrapolate=extrapolate or not last,
         )
-        records.append(Round(size, fitted, posterior, proposal and proposal.cut_mass(posterior.z)))
+        cut = proposal.outside(posterior.z) if proposal and proposal.level is not None else None
+        records.append(Round(size, fitted, posterior, cut))
         if not last:
             proposal = plan.focus(focusing, fitted.space, posterior.z)
     return replace(posterior, rounds=tuple(records))

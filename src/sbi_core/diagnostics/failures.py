@@ -42,5 +42,5 @@ def describe_exceptions(fitted: Fitted) -> str | None:
     where = describe_row({name: data[name] for name in fitted.space.names}, row)
     return (
         f"{node!r} raised in {len(data.exceptions):,} runs, first at {where}: {failure.cause}. "
-        "They count as failed runs. Fix the simulator or, if they are meant to fail, return NaN."
+        "They count as failed runs."
     )

@@ -18,6 +18,7 @@ class Baseline(NamedTuple):
     on_earlier: Any
     intercept: Any
     scale: Any
+    unmixing: Any
 
     @staticmethod
     def fit(x: np.ndarray, context: np.ndarray, importance: np.ndarray) -> "Baseline":
@@ -34,18 +35,16 @@ class Baseline(NamedTuple):
         chosen = np.argmin(scores, axis=0)
         filters = sum(_filters(whole, first, PENALTIES[i]) * (chosen == i) for i in set(chosen))
         scale = np.sqrt(errors(filters, whole).clip(1e-12))
-        return Baseline(
-            -filters[:first], np.eye(len(scale)) - filters[first:], mean @ filters, scale
-        )
+        mixing = filters[first:]
+        earlier = np.eye(len(scale)) - mixing
+        return Baseline(-filters[:first], earlier, mean @ filters, scale, np.linalg.inv(mixing))
 
     def residual(self, x: Any, context: Any) -> Any:
         return (x - x @ self.on_earlier - context @ self.on_context - self.intercept) / self.scale
 
     def restore(self, residual: Any, context: Any) -> Any:
         """The inverse of `residual`."""
-        xp = residual.__array_namespace__()
-        unmixing = xp.linalg.inv(xp.eye(len(self.scale)) - self.on_earlier)
-        return (residual * self.scale + context @ self.on_context + self.intercept) @ unmixing
+        return (residual * self.scale + context @ self.on_context + self.intercept) @ self.unmixing
 
 
 def _filters(gram: np.ndarray, first: int, penalty: float) -> Any:

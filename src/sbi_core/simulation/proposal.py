@@ -50,11 +50,13 @@ class Proposal(NamedTuple):
         from_prior = rng.random((count, 1)) < self.prior_share
         return np.where(from_prior, space.prior_rows(rng, count), z)
 
-    def cut_mass(self, z: np.ndarray) -> float | None:
-        """The share of rows outside the region of a truncated proposal."""
-        return (
-            None if self.level is None else float(np.mean(self.mixture.log_prob(z) <= self.level))
-        )
+    def outside(self, z: np.ndarray) -> float:
+        """The share of rows outside the truncated region, or the mixture's own 99% region."""
+        level = self.level
+        if level is None:
+            own = self.mixture.sample(np.random.default_rng(0), 4000)
+            level = np.quantile(self.mixture.log_prob(own), 0.01)
+        return float(np.mean(self.mixture.log_prob(z) <= level))
 
 
 @dataclass(frozen=True)
