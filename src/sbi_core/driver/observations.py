@@ -1,0 +1,120 @@
+"""Binding a file of observations and inputs to a model."""
+
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from sbi_core.driver.sheet import Names, Sheet
+from sbi_core.errors import ObservationError, SimulationError, quoted
+from sbi_core.joint import Model
+from sbi_core.simulation.python import PATIENCE
+
+
+class Contents(NamedTuple):
+    """The arrays of a file that have known names, and the names of the rest."""
+
+    arrays: dict[str, np.ndarray]
+    ignored: list[str]
+    one_row: bool = False
+
+
+class Observed(NamedTuple):
+    """A model with a file bound, what to tell the user, and the runs spent on finding shapes."""
+
+    model: Model
+    notices: list[str]
+    runs: int
+
+
+def bind(model: Model, path: Path) -> Observed:
+    """Bind the columns of a table, or the arrays of an `.npz` file, that the model has names for.
+
+    The simulator is run only to learn the keys of a dict, or whether one row is a scalar.
+    """
+    graph = model.graph
+    known = [*graph.vertices, *graph.inputs]
+    # A column of times `t` must not fix a parameter `T`.
+    parameters = (graph.vertices.keys() & graph.above(graph.vertices)) - set(graph.simulators)
+    contents = _read(path, Names(known, parameters))
+    inputs = {
+        name: _as_input(array[0] if contents.one_row else array)
+        for name, array in contents.arrays.items()
+        if name in graph.inputs
+    }
+    model = model.given(**inputs)
+    _require_inputs(model, path, contents)
+
+    unmatched = contents.ignored and set(graph.simulators) - contents.arrays.keys()
+    shapes, runs = _shapes(model) if unmatched or contents.one_row else ({}, 0)
+    if keys := [name for name in shapes if name not in known]:
+        contents = _read(path, Names([*known, *keys], parameters))
+    outputs = {
+        name: array[0] if contents.one_row and shapes.get(name) != array.shape else array
+        for name, array in contents.arrays.items()
+        if name not in inputs
+    }
+    bound = model.observing(outputs)
+    expected = keys or model.roles.outputs
+    if not bound.roles.observed and not bound.roles.factors:
+        raise ObservationError(
+            f"{path} has no column for {quoted(expected)}. Its header must name what was "
+            f"observed, but has {quoted([*contents.arrays, *contents.ignored])}."
+        )
+    read = ", ".join(f"{name} {np.shape(value)}" for name, value in (outputs | inputs).items())
+    notices = [f"Read {read.replace(' ()', '')} from {path}."] if read else []
+    if contents.ignored:
+        notices.append(f"Ignored {quoted(contents.ignored)}: the model has no such name.")
+    if absent := [name for name in expected if name not in bound.bound]:
+        notices.append(f"The file has no {quoted(absent)}, which stays unobserved.")
+    return Observed(bound, notices, runs)
+
+
+def _read(path: Path, names: Names) -> Contents:
+    try:
+        if path.suffix.lower() == ".npz":
+            return _read_archive(path, names)
+        sheet = Sheet.find(path.read_text(encoding="utf-8-sig"), names)
+        return Contents(sheet.arrays(), sheet.ignored, len(sheet.rows) == 1)
+    except UnicodeDecodeError:
+        raise ObservationError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
+    except ObservationError as error:
+        raise ObservationError(f"{path}: {error}") from None
+
+
+def _read_archive(path: Path, names: Names) -> Contents:
+    try:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+            arrays = {name: archive[name] for name in archive if name in names.known}
+            return Contents(arrays, [name for name in archive if name not in arrays])
+    except (ValueError, zipfile.BadZipFile) as error:
+        raise ObservationError(f"it must hold plain arrays from numpy.savez ({error}).") from None
+
+
+def _as_input(value: np.ndarray) -> object:
+    """A lone number becomes a Python one, which can serve as a size."""
+    return value if value.ndim else value.item()
+
+
+def _require_inputs(model: Model, path: Path, contents: Contents) -> None:
+    for vertex in model.graph.vertices.values():
+        for name in vertex.parents:
+            if name in model.graph.inputs and name not in (*model.bound, *vertex.optional):
+                raise ObservationError(
+                    f"{vertex.name!r} takes {name!r}, which is neither a node nor a column of "
+                    f"{path}. The columns are {quoted([*contents.arrays, *contents.ignored])}."
+                )
+
+
+def _shapes(model: Model) -> tuple[Mapping[str, tuple[int, ...]], int]:
+    """Every variable's shape, and the runs that it took: one that fails shows none."""
+    if not model.graph.simulators:
+        return model.shapes, 0
+    for runs in range(1, PATIENCE + 1):
+        try:
+            return {n: np.shape(site.value) for n, site in model.trace(runs).items()}, runs
+        except SimulationError as error:
+            failure = error
+    raise failure
