@@ -3,22 +3,23 @@
 import copy
 import html
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from difflib import get_close_matches
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from sbi_core.distributions import Distribution, joint_nodes
-from sbi_core.errors import ModelError, ObservationError, quoted, suggestion
+from sbi_core.distributions import joint_nodes
+from sbi_core.errors import ModelError, ObservationError, SbiError, quoted, suggestion
 from sbi_core.model.bindings import input_value, observation
 from sbi_core.model.graph import Graph
 from sbi_core.model.nodes import Each, Simulator
+from sbi_core.model.printing import describe
 from sbi_core.model.roles import Roles
 from sbi_core.model.target import Target
 from sbi_core.runtime.seeds import Seed, generator
-from sbi_core.simulation.trace import Site, trace
+from sbi_core.simulation.trace import Site, log_prob, shapes, trace
 
 
 class Model:
@@ -72,7 +73,10 @@ class Model:
                 new[name] = observation(name, value)
             else:
                 raise ObservationError(f"The model has no {name!r}. {suggestion(name, known)}")
-        return self._with({**self.bound, **new})
+        model = self._with({**self.bound, **new})
+        if not graph.missing(model.bound):
+            _ = model.roles  # Checks the shapes now, and not at the first use.
+        return model
 
     def observing(self, outputs: Mapping[str, Any]) -> "Model":
         """Like `given`, for names that are known to be outputs."""
@@ -99,12 +103,21 @@ class Model:
         )
         return [self._with({**self.bound, **dict(case)}) for case in cases]
 
+    def require_single(self, action: str, but: Collection[str] = ()) -> None:
+        """Refuse values bound by `sc.each`, other than those named in `but`."""
+        if names := [n for n, v in self.bound.items() if isinstance(v, Each) and n not in but]:
+            raise ObservationError(
+                f"{action} needs one value of {quoted(names)}, but it is bound by sc.each. "
+                "Loop over model.separate()."
+            )
+
     def unobserved(self) -> "Model":
         """This model without its observations. Inputs and fixed parameters stay."""
         return self._with({n: v for n, v in self.bound.items() if n not in self.roles.observed})
 
     def trace(self, key: Seed) -> dict[str, Site]:
         """Run the model once: each node's value and log density. Bound nodes keep their values."""
+        self.require_single("trace")
         return trace(generator(key), self.roles)
 
     def log_prob(self, /, **values: Any) -> float:
@@ -114,23 +127,17 @@ class Model:
             raise ModelError(f"{quoted(self.graph.simulators)} is a simulator, with no density.")
         if free := [name for name in model.roles.slots if name not in model.bound]:
             raise ObservationError(f"log_prob needs a value for {quoted(free)}.")
-        return sum(site.log_prob or 0.0 for site in model.trace(0).values())
+        model.require_single("log_prob")
+        return log_prob(model.roles)
 
     @property
     def shapes(self) -> dict[str, tuple[int, ...]]:
-        """The shape of every variable. This runs each simulator once."""
-        sites = trace(generator(0), self.roles, any_value=True)
-        return {name: site.value.shape for name, site in sites.items() if site.value is not None}
+        """The shape of every variable. This runs each simulator, until a run succeeds."""
+        return shapes(self.roles)
 
     def unit(self, name: str) -> str:
         """The unit of a variable, or an empty string."""
-        for vertex in self.graph.vertices.values():
-            unit = vertex.node.unit
-            if isinstance(unit, Mapping) and name in unit:
-                return unit[name]
-            if isinstance(unit, str) and name == vertex.name:
-                return unit
-        return ""
+        return self.graph.unit(name)
 
     def coords(self, name: str, shape: tuple[int, ...]) -> dict[str, np.ndarray]:
         """The labels of each axis of a variable, if it has coordinates that fit its shape."""
@@ -142,34 +149,10 @@ class Model:
         return {}
 
     def __repr__(self) -> str:
-        vertices, width = self.graph.vertices, max(map(len, self.graph.vertices))
-        factors, lines = [], []
-        for name, vertex in vertices.items():
-            parents = ", ".join(
-                p for p in vertex.parents if p not in vertex.optional or p in self.bound
-            )
-            if name not in self._derived():
-                factors.append(f"p({name} | {parents})" if parents else f"p({name})")
-            rule = repr(vertex.rule) if isinstance(vertex.rule, Distribution) else "a function"
-            rule = "a simulator" if name in self.graph.simulators else rule
-            unit = f" [{self.unit(name)}]" if self.unit(name) else ""
-            given = f", given {_brief(self.bound[name])}" if name in self.bound else ""
-            sign = "=" if name in self._derived() else "~"
-            lines.append(
-                f"  {name:<{width}} {sign} {rule}{parents and ' of '}{parents}{unit}{given}"
-            )
-        lines += [f"  {n} given {_brief(v)}" for n, v in self.bound.items() if n not in vertices]
-        return "\n".join([" ".join(factors), *lines])
+        return describe(self.graph, self.bound)
 
     def _repr_html_(self) -> str:
         return f"<pre>{html.escape(repr(self))}</pre>"
-
-    def _derived(self) -> set[str]:
-        try:
-            roles = self.roles
-        except (ModelError, ObservationError):  # Printing works before the inputs are bound.
-            return set()
-        return self.graph.vertices.keys() - {*roles.slots, *roles.factors, *roles.simulated}
 
     def _with(self, bound: Mapping[str, Any]) -> "Model":
         model = copy.copy(self)
@@ -188,13 +171,5 @@ class Model:
             return True
         try:
             return name in self.shapes
-        except ModelError:
+        except SbiError:
             return True
-
-
-def _brief(value: Any) -> str:
-    if isinstance(value, Each):
-        return f"{len(value.rows)} separate observations"
-    if isinstance(value, np.ndarray):
-        return f"an array of shape {value.shape}" if value.ndim else f"{value.item():.10g}"
-    return f"{value!r:.40}"

@@ -1,6 +1,7 @@
 """Bound values: checked when they arrive, and passed to compiled code as arguments."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -37,13 +38,14 @@ def observation(name: str, value: Any) -> np.ndarray | Each:
 
 
 def input_value(name: str, value: Any) -> Any:
-    """An input: numbers become a private array, and any other object stays as it is."""
+    """An input: numbers become a private array or a Python scalar. Other objects are kept."""
     if isinstance(value, Each):
         return observation(name, value)
     if isinstance(value, list) or (hasattr(value, "__array__") and not hasattr(value, "columns")):
-        array = np.array(value)
-        if array.dtype.kind in "biuf":
-            return array.astype(float) if array.dtype.kind == "f" else array
+        with suppress(ValueError):  # A ragged list stays a list.
+            if (array := np.array(value)).dtype.kind in "biuf":
+                array = array.astype(float, copy=False) if array.dtype.kind == "f" else array
+                return array if array.ndim else array.item()
     return value
 
 
@@ -66,7 +68,9 @@ class _Constant:
 
     def __init__(self, value: Any) -> None:
         self.value = value
-        self._key = (type(value), value if isinstance(value, int | str) else id(value))
+        parts = value if isinstance(value, tuple) else (value,)
+        plain = all(isinstance(part, int | float | str) for part in parts)
+        self._key = (type(value), repr(value) if plain else id(value))
 
     def __hash__(self) -> int:
         return hash(self._key)

@@ -45,6 +45,23 @@ class Graph:
                 found.update(vertex.parents)
         return found
 
+    def missing(self, bound: Mapping[str, Any]) -> list[tuple[str, str]]:
+        """Each input that is needed but not bound, after the name of the node that needs it."""
+        return [
+            (vertex.name, name)
+            for vertex in self.vertices.values()
+            for name in vertex.parents
+            if name in self.inputs and name not in bound and name not in vertex.optional
+        ]
+
+    def unit(self, name: str) -> str:
+        """The unit of a variable, or an empty string."""
+        for vertex in self.vertices.values():
+            unit = vertex.node.unit
+            if found := (unit if isinstance(unit, Mapping) else {vertex.name: unit}).get(name):
+                return found
+        return ""
+
 
 @dataclass(frozen=True, eq=False)
 class Vertex:
@@ -55,6 +72,11 @@ class Vertex:
     rule: Distribution | Simulator | Callable[..., Any]
     parents: tuple[str, ...] = ()
     optional: tuple[str, ...] = ()
+
+    @property
+    def python(self) -> Simulator | None:
+        """The node's simulator, if it is one that JAX does not compile."""
+        return self.rule if isinstance(self.rule, Simulator) and not self.rule.compiled else None
 
     def arguments(self, values: Mapping[str, Any]) -> dict[str, Any]:
         """The values of this node's parents."""

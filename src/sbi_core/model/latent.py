@@ -20,6 +20,8 @@ from sbi_core.distributions import Distribution
 from sbi_core.errors import ModelError, quoted
 from sbi_core.model.bindings import Arguments
 from sbi_core.model.graph import Graph
+from sbi_core.model.impossible import describe_row as describe_row
+from sbi_core.model.impossible import require_possible
 from sbi_core.model.nodes import Factor
 from sbi_core.runtime.execution import in_blocks
 from sbi_core.runtime.seeds import as_key, key_words
@@ -158,29 +160,13 @@ class LatentSpace:
     def require_possible(self, values: Mapping[str, np.ndarray]) -> None:
         """Refuse rows of values in which a prior broke down, and name the first that did."""
         for name in self.names:
-            broken = np.isnan(values[name]).reshape(len(values[name]), -1).any(axis=1)
-            if broken.any():
-                parents = self.graph.vertices[name].arguments(values)
-                raise ModelError(
-                    f"{name!r} has an impossible prior, such as a negative scale, in "
-                    f"{broken.mean():.0%} of draws, for instance at "
-                    f"{describe_row(parents, int(broken.argmax()))}. Restrict its parents."
-                )
+            require_possible(name, values[name], self.graph.vertices[name].arguments(values))
 
     def _walk(self, latent_of: Callable[[str, Distribution], Array]) -> Trace:
         return walk(self.graph, self.nodes, self.bound.merged(), latent_of)
 
     def _join(self, latents: Mapping[str, Array]) -> Array:
         return jnp.concatenate([jnp.ravel(latents[name]) for name in self.names])
-
-
-def describe_row(values: Mapping[str, Any], row: int) -> str:
-    """One row of named arrays, for a message."""
-    return ", ".join(
-        f"{name}={np.array2string(np.asarray(rows[row]), precision=6, threshold=12)}"
-        for name, rows in values.items()
-        if not isinstance(rows, dict)
-    )
 
 
 @jax.jit

@@ -29,6 +29,8 @@ class Simulator:
     batched: bool = False
 
     def __post_init__(self) -> None:
+        if not callable(self.function):
+            raise ModelError(f"A Simulator takes a function, but got {self.function!r:.60}.")
         if self._first not in STREAMS:
             raise ModelError(
                 f"The first argument of the simulator {_title(self.function)} is {self._first!r}. "

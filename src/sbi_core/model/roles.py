@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from sbi_core.distributions import Distribution
 from sbi_core.errors import ModelError, quoted, suggestion
@@ -61,9 +62,15 @@ class Roles:
                 f"{quoted(derived)} is a derived quantity, so it has no density to condition on. "
                 "Give it noise, or use sc.infer with a budget of simulations."
             )
-        return self._space(self._analytic)
+        return _with_free_values(self._space(self._analytic))
 
     def parameter_space(
+        self, outputs: Iterable[str] | None = None, parameters: Iterable[str] | None = None
+    ) -> LatentSpace:
+        """`upstream`, for inference, which needs something to infer."""
+        return _with_free_values(self.upstream(outputs, parameters))
+
+    def upstream(
         self, outputs: Iterable[str] | None = None, parameters: Iterable[str] | None = None
     ) -> LatentSpace:
         """The free variables upstream of the outputs, or only the chosen `parameters`."""
@@ -84,6 +91,14 @@ class Roles:
             cut |= left_out | self.graph.below(left_out)
         return self._space(tuple(name for name in self._analytic if name not in cut))
 
+    def fixed_rows(self, count: int) -> dict[str, np.ndarray]:
+        """The bound nodes that are not observed, each repeated `count` times."""
+        return {
+            name: np.broadcast_to(value, (count, *value.shape))
+            for name, value in self.bound.items()
+            if name in self.graph.vertices and name not in self.observed
+        }
+
     @property
     def _analytic(self) -> tuple[str, ...]:
         return tuple(name for name in self.graph.vertices if name not in self.simulated)
@@ -97,12 +112,7 @@ class Roles:
         if lost := [name for name in self.factors if name not in nodes]:
             raise ModelError(f"The factor {quoted(lost)} may depend on the parameters only.")
         bound = Arguments.of(self._passed(nodes))
-        space = LatentSpace(bound, self.graph, nodes, slots, bool(self.factors))
-        if not 0 < space.size <= MOST_LATENTS:
-            raise ModelError(
-                f"The model has {space.size:,} free values, but needs 1 to {MOST_LATENTS:,}."
-            )
-        return space
+        return LatentSpace(bound, self.graph, nodes, slots, bool(self.factors))
 
     def _survey(self, arguments: Arguments) -> None:
         values = arguments.merged()
@@ -119,16 +129,26 @@ class Roles:
                 self.slots[name] = Slot(
                     name, result.latent_shape, result.standard, result.proper, result.discrete
                 )
-                result = jnp.zeros(result.shape, int if result.discrete else float)
-            values.setdefault(name, result)
+                kind = int if result.discrete else float
+                if name in self.bound and np.all(self.bound[name] % 1 == 0):
+                    # A bound 2 or 2.0 gets the type that a draw has, so both run and compile alike.
+                    self.bound[name] = self.bound[name].astype(kind)
+                result = jnp.zeros(result.shape, kind)
+            values[name] = result
+
+
+def _with_free_values(space: LatentSpace) -> LatentSpace:
+    if not 0 < space.size <= MOST_LATENTS:
+        raise ModelError(
+            f"The model has {space.size:,} free values, but needs 1 to {MOST_LATENTS:,}."
+        )
+    return space
 
 
 def _require_inputs(graph: Graph, bound: Mapping[str, Any]) -> None:
-    for vertex in graph.vertices.values():
-        for name in vertex.parents:
-            if name in graph.inputs and name not in bound and name not in vertex.optional:
-                others = [other for other in graph.vertices if other != vertex.name]
-                raise ModelError(
-                    f"{vertex.name!r} takes {name!r}, which is neither a node nor a bound input. "
-                    f"{suggestion(name, others)} If it is an input, use model.given({name}=...)."
-                )
+    for node, name in graph.missing(bound):
+        others = [other for other in graph.vertices if other != node]
+        raise ModelError(
+            f"{node!r} takes {name!r}, which is neither a node nor a bound input. "
+            f"{suggestion(name, others)} If it is an input, use model.given({name}=...)."
+        )

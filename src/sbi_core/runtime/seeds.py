@@ -16,15 +16,17 @@ def generator(seed: Seed) -> Generator:
         return seed
     if isinstance(seed, int | np.integer) and seed >= 0:
         return np.random.default_rng(divmod(int(seed), 2**32))
-    if isinstance(seed, jax.Array) and (seed.dtype == np.uint32 or _is_key(seed)):
-        return np.random.default_rng(np.asarray(jax.random.key_data(seed)).ravel().tolist())
+    if isinstance(seed, jax.Array) and _is_one_key(seed):
+        return np.random.default_rng(np.asarray(jax.random.key_data(seed)).tolist())
     raise SbiError(
-        f"The first argument is the seed, a non-negative int or a JAX key, but got {seed!r}."
+        f"The first argument is the seed, a non-negative int or one JAX key, but got {seed!r:.60}."
     )
 
 
-def _is_key(value: jax.Array) -> bool:
-    return jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
+def _is_one_key(value: jax.Array) -> bool:
+    if jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
+        return value.shape == ()
+    return value.dtype == np.uint32 and value.shape == (2,)
 
 
 def key_words(rng: Generator, *shape: int) -> np.ndarray:

@@ -1,7 +1,7 @@
 """JAX simulators, and the distributions and functions below them, vectorised in blocks."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Generator, Mapping
 from typing import Any
 
 import jax
@@ -13,48 +13,78 @@ from sbi_core.distributions import Distribution
 from sbi_core.errors import ModelError, SimulationError
 from sbi_core.model.bindings import Arguments
 from sbi_core.model.graph import Vertex, blaming
+from sbi_core.model.impossible import finite_rows, require_possible
 from sbi_core.model.nodes import Factor, Simulator
-from sbi_core.runtime.execution import in_blocks
+from sbi_core.runtime.execution import BLOCK, in_blocks
 from sbi_core.runtime.seeds import as_key
-from sbi_core.simulation.python import require_batch
+from sbi_core.simulation.records import require_batch, require_room
+from sbi_core.simulation.worker import take
 
 
 def run_compiled(
     vertex: Vertex,
     words: np.ndarray,
+    rows: np.ndarray,
     parents: Mapping[str, Any],
     inputs: Mapping[str, Any],
     done: Callable[[int], Any],
-) -> Any:
-    """One value of a node for each row of its parents, each from its own key."""
-    block = functools.partial(_block, vertex, Arguments.of(inputs))
-    return in_blocks(block, (words, dict(parents)), done)
+) -> Generator[tuple[np.ndarray, Any]]:
+    """Some of `rows` and their outputs, each from its own key. `parents` go with `rows`.
+
+    The first piece has no rows. It shows the shapes, so that a mistake costs no runs.
+    """
+    arguments, batch = Arguments.of(inputs), (words[rows], dict(parents))
+    shapes, _ = _block.eval_shape(vertex, arguments, jax.tree.map(_block_shape, batch))
+    yield rows[:0], jax.tree.map(lambda s: np.empty((0, *s.shape[1:]), s.dtype), shapes)
+    size = sum(s.size * s.dtype.itemsize for s in jax.tree.leaves(shapes))
+    require_room(f"{vertex.name!r}, which is computed in blocks,", BLOCK, size // BLOCK)
+
+    output, drawn = in_blocks(functools.partial(_block, vertex, arguments), batch, done)
+    if drawn.any():  # A distribution may be undefined only where one of its parents has failed.
+        sound = finite_rows(parents, len(rows))
+        require_possible(vertex.name, output[sound], take(parents, sound))
+        if output.dtype.kind == "i":
+            rows, output = rows[sound], output[sound]
+    yield rows, output
+
+
+def _block_shape(rows: np.ndarray) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct((BLOCK, *rows.shape[1:]), rows.dtype)
 
 
 @functools.partial(jax.jit, static_argnums=0)
 def _block(vertex: Vertex, inputs: Arguments, rows: tuple[Array, dict[str, Any]]) -> Any:
+    """The node's value in each row, and whether that is a draw from a distribution."""
     keys, parents = as_key(rows[0]), rows[1]
-    rule = vertex.rule
 
-    def draw(key: Array, parents: dict[str, Any]) -> Any:
-        arguments = parents | inputs.merged()
-        if isinstance(rule, Simulator):
-            with blaming(vertex.name, SimulationError):
-                output = rule.function(key, **arguments)
-                if isinstance(output, Mapping):
-                    return {name: jnp.asarray(value) for name, value in output.items()}
-                return jnp.asarray(output)
-        result = vertex.evaluate(arguments)
-        if isinstance(result, Factor):
-            raise ModelError(
-                f"The factor {vertex.name!r} depends on a simulated value. A factor in a "
-                "simulation may depend on parameters only."
-            )
-        with blaming(vertex.name):
-            return result.sample(key) if isinstance(result, Distribution) else result
+    def run(key: Array, parents: dict[str, Any]) -> tuple[Any, bool]:
+        return _run(vertex, key, parents | inputs.merged())
 
-    if isinstance(rule, Simulator) and rule.batched:
-        batch = draw(keys[0], parents)
+    if isinstance(vertex.rule, Simulator) and vertex.rule.batched:
+        batch, _ = run(keys[0], parents)
         require_batch(vertex.name, batch, len(keys))
-        return batch
-    return jax.vmap(draw)(keys, parents)
+        return batch, jnp.zeros(len(keys), bool)
+    return jax.vmap(run)(keys, parents)
+
+
+def _run(vertex: Vertex, key: Array, arguments: dict[str, Any]) -> tuple[Any, bool]:
+    if isinstance(vertex.rule, Simulator):
+        with blaming(vertex.name, SimulationError):
+            output = vertex.rule.function(key, **arguments)
+            if isinstance(output, Mapping):
+                return {name: _numbers(value) for name, value in output.items()}, False
+            return _numbers(output), False
+    result = vertex.evaluate(arguments)
+    if isinstance(result, Factor):
+        raise ModelError(
+            f"The factor {vertex.name!r} depends on a simulated value. A factor in a "
+            "simulation may depend on parameters only."
+        )
+    with blaming(vertex.name):
+        return (result.sample(key), True) if isinstance(result, Distribution) else (result, False)
+
+
+def _numbers(output: Any) -> Array:
+    if jnp.iscomplexobj(array := jnp.asarray(output)):
+        raise SimulationError("it returned complex values, but outputs must be real numbers.")
+    return array

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from sbi_core.errors import suggestion
+from sbi_core.errors import SbiError, quoted, suggestion
 from sbi_core.model.columns import table
+from sbi_core.model.impossible import finite_rows
 from sbi_core.simulation.proposal import Proposal
 from sbi_core.simulation.worker import Failure
 
@@ -46,6 +47,9 @@ class Dataset:
 
     def __add__(self, other: "Dataset") -> "Dataset":
         """The runs of both."""
+        mine, theirs = ({(n, v.shape[1:]) for n, v in d.values.items()} for d in (self, other))
+        if unlike := sorted({name for name, _ in mine ^ theirs}):
+            raise SbiError(f"These data come from different models: see {quoted(unlike)}.")
         return Dataset(
             {name: np.concatenate([rows, other[name]]) for name, rows in self.values.items()},
             {name: np.concatenate([z, other.latents[name]]) for name, z in self.latents.items()},
@@ -56,14 +60,13 @@ class Dataset:
 
     def expand(self, names: Iterable[str]) -> tuple[str, ...]:
         """`names`, with each simulator that returns a dict replaced by its keys."""
-        return tuple(key for name in names for key in self.outputs.get(name, (name,)))
+        return tuple(
+            dict.fromkeys(key for name in names for key in self.outputs.get(name, (name,)))
+        )
 
     def failed_in(self, names: Iterable[str]) -> np.ndarray:
         """Which runs have a NaN or an infinity among `names`."""
-        failed = np.zeros(len(self), bool)
-        for name in names:
-            failed |= ~np.isfinite(self[name]).reshape(len(self), -1).all(axis=1)
-        return failed
+        return ~finite_rows([self[name] for name in names], len(self))
 
     @property
     def failed(self) -> np.ndarray:

@@ -1,29 +1,30 @@
 """Running a model forward: parameters first, then every node below them."""
 
-import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.random import Generator
 
-from sbi_core.errors import ModelError, ObservationError, require_count, suggestion
-from sbi_core.model.bindings import require_shape
+from sbi_core.errors import ObservationError, SbiError, require_count, suggestion
 from sbi_core.model.columns import table
-from sbi_core.model.graph import Vertex
-from sbi_core.model.latent import LatentSpace, describe_row
-from sbi_core.model.nodes import Simulator
-from sbi_core.model.roles import Roles
+from sbi_core.model.impossible import finite_rows
+from sbi_core.model.latent import LatentSpace
+from sbi_core.runtime.execution import BLOCK, float64
 from sbi_core.runtime.progress import progress
-from sbi_core.runtime.seeds import Seed, generator, key_words
-from sbi_core.simulation.compiled import run_compiled
+from sbi_core.runtime.seeds import Seed, generator
 from sbi_core.simulation.dataset import Dataset
 from sbi_core.simulation.proposal import Proposal
-from sbi_core.simulation.python import all_failed, run_python, take
-from sbi_core.simulation.worker import Failure, Job
+from sbi_core.simulation.python import PATIENCE
+from sbi_core.simulation.records import Records, require_room
+from sbi_core.simulation.runners import all_failed, runner
 
 if TYPE_CHECKING:
     from sbi_core.joint import Model
+
+PILOT = 1000
+"""A model that fails in all of its first so many runs is given up."""
 
 
 def simulate(
@@ -45,16 +46,14 @@ def simulate(
     >>> sc.simulate(0, model, 100)
     Dataset(100 runs, 0 failed; t: (), y: (3,))
     """
-    require_count("The number of simulations", n)
     prior_rng, run_rng = generator(key).spawn(2)
-    space = model.roles.parameter_space()
+    if not hasattr(model, "roles"):
+        raise SbiError(f"simulate takes a Model, but got a {type(model).__name__}.")
+    require_count("The number of simulations", n)
+    space = model.roles.upstream()
+    require_room("the parameters", n, 16 * space.size)  # Their values and their latents.
     z = proposal.sample(prior_rng, space, n) if proposal else space.prior_rows(prior_rng, n)
-    data = run_at(run_rng, model, space, z, workers, proposal)
-    if (names := data.expand(model.roles.outputs)) and data.failed_in(names).all():
-        name = next(name for name in names if data.failed_in([name])[0])
-        where = describe_row({parameter: data[parameter] for parameter in space.names}, 0)
-        raise all_failed(name, n, where, data.exceptions.get(0, (name, None))[1])
-    return data
+    return run_at(run_rng, model, space, z, workers, proposal)
 
 
 def predict(
@@ -64,16 +63,23 @@ def predict(
     inputs: Mapping[str, Any],
     workers: int | None = None,
 ) -> Dataset:
-    """Run the model at given latents. Whatever depends on the new `inputs` is drawn afresh."""
-    if unknown := [name for name in inputs if name not in model.graph.inputs]:
-        raise ObservationError(f"{unknown[0]!r} is not an input of the model.")
-    afresh = model.graph.below(inputs)
-    kept = [n for n in model.roles.parameter_space().names if n in latents and n not in afresh]
-    model = model.unobserved().given(**inputs)
-    space = model.roles.parameter_space((), kept)
-    return run_at(rng, model, space, table(latents, space.names), workers)
+    """Run the model at given latents. Parameters that belong to the old `inputs` are redrawn."""
+    for name in inputs:
+        if name not in model.graph.inputs:
+            hint = suggestion(name, model.graph.inputs) if model.graph.inputs else "It has none."
+            raise ObservationError(f"{name!r} is not an input of the model. {hint}")
+    names = [name for name in model.roles.upstream().names if name in latents]
+    old = model.unobserved()
+    new = old.given(**inputs)
+    afresh = _moved(old, new, names, latents, inputs)
+    afresh |= new.graph.below(afresh)
+    space = new.roles.upstream((), [name for name in names if name not in afresh])
+    count = len(next(iter(latents.values())))
+    z = table(latents, space.names) if space.names else np.empty((count, 0))
+    return run_at(rng, new, space, z, workers)
 
 
+@float64
 def run_at(
     rng: Generator,
     model: "Model",
@@ -82,71 +88,82 @@ def run_at(
     workers: int | None = None,
     proposal: Proposal | None = None,
 ) -> Dataset:
-    """Run the nodes that `space` leaves out, once for each row of `z`."""
+    """Run the nodes that `space` leaves out, once for each row of `z`.
+
+    The first rows go through the whole model ahead of the rest, until one of them succeeds. So a
+    mistake in any node shows before the budget is spent.
+    """
     workers = 1 if workers is None else workers
     require_count("workers", workers, most=1024)
+    model.require_single("Simulation", but=model.roles.observed)
     roles, count = model.roles, len(z)
-    values: dict[str, Any] = space.value_rows(z)
+    values = space.value_rows(z) | roles.fixed_rows(count)
     space.require_possible(values)
-    inputs = {name: roles.bound[name] for name in model.graph.inputs if name in roles.bound}
-    outputs, exceptions = {}, {}
-    for name, vertex in model.graph.vertices.items():
-        if name in roles.bound and name not in roles.observed:
-            values[name] = np.broadcast_to(roles.bound[name], (count, *roles.bound[name].shape))
-        if name in values or name in roles.factors:
-            continue
-        inspect = functools.partial(_inspect, roles, name)
-        rows, raised = run_node(rng, vertex, values, inputs, count, workers, inspect)
-        exceptions = {row: (name, failure) for row, failure in raised.items()} | exceptions
-        values[name] = rows
-        outputs[name] = tuple(by_name(name, rows))
-    flat = {key: rows for name in values for key, rows in by_name(name, values[name]).items()}
-    _require_known(roles, flat)
-    return Dataset(flat, space.split(z), ((count, proposal),), outputs, exceptions)
+    records = Records(roles, count, values)
+    names = [name for name in roles.graph.vertices if name not in roles.factors]
+    vertices = [roles.graph.vertices[name] for name in names if name not in values]
+    one_by_one = any(vertex.python and not vertex.python.batched for vertex in vertices)
+    stops = (1, PATIENCE, PILOT) if one_by_one else (BLOCK, PILOT)
+
+    with progress("Simulating", count * len(vertices)) as bar:
+        runners = [runner(rng, vertex, records, workers, bar.update) for vertex in vertices]
+
+        def advance(start: int, stop: int) -> int:
+            for run in runners:
+                run(np.arange(start, stop))
+            return stop
+
+        finished = 0
+        for stop in stops:
+            finished = advance(finished, min(stop, count))
+            if _has_succeeded(records, finished):
+                break
+        advance(finished, count)
+    outputs = {vertex.name: records.keys.get(vertex.name, (vertex.name,)) for vertex in vertices}
+    exceptions = dict(sorted(records.exceptions.items()))
+    return Dataset(
+        records.columns(names), space.split(z), ((count, proposal),), outputs, exceptions
+    )
 
 
-def run_node(
-    rng: Generator,
-    vertex: Vertex,
-    rows: Mapping[str, Any],
+def _has_succeeded(records: Records, runs: int) -> bool:
+    """Whether one of the first `runs` gave finite outputs. If not, it may be time to give up."""
+    roles = records.roles
+    if finite_rows(records.columns(roles.outputs, slice(runs)), runs).any():
+        return True
+    if runs >= min(PILOT, records.count) or PATIENCE <= runs == len(records.exceptions):
+        first = records.columns((n for n in roles.graph.vertices if n not in roles.factors), [0])
+        raise all_failed(records, next(n for n in first if not finite_rows(first[n], 1)), runs)
+    return False
+
+
+def _moved(
+    old: "Model",
+    new: "Model",
+    names: list[str],
+    latents: Mapping[str, np.ndarray],
     inputs: Mapping[str, Any],
-    count: int,
-    workers: int = 1,
-    inspect: Callable[[Any], None] = lambda _: None,
-) -> tuple[Any, dict[int, Failure]]:
-    """One value of a node for each row of its parents, and the exceptions by row."""
-    parents, inputs, rule = vertex.arguments(rows), vertex.arguments(inputs), vertex.rule
-    (stream,) = rng.spawn(1)
-    with progress("Simulating", count) as bar:
-        if isinstance(rule, Simulator) and not rule.compiled:
-            job = Job(rule.function, inputs, int(stream.integers(2**63)))
-            return run_python(vertex.name, rule, job, parents, count, workers, inspect, bar.update)
-        output = run_compiled(vertex, key_words(stream, count), parents, inputs, bar.update)
-    inspect(take(output, 0))
-    return output, {}
+) -> set[str]:
+    """The parameters whose prior follows the inputs, as that of one latent per row does.
 
-
-def by_name(name: str, output: Any) -> dict[str, Any]:
-    """A node's output under the names by which it is bound and reported."""
-    return output if isinstance(output, dict) else {name: output}
-
-
-def _inspect(roles: Roles, name: str, output: Any) -> None:
-    """Compare one run of a node with what is bound."""
-    graph, named = roles.graph, by_name(name, output)
-    if name in roles.bound and name not in named:
-        raise ObservationError(f"{name!r} returns a dict, so bind its keys: {list(named)}.")
-    for key, value in named.items():
-        if key != name and (key in graph.vertices or key in graph.inputs):
-            raise ModelError(f"{name!r} returns {key!r}, which is also a node or an input.")
-        if key in roles.bound:
-            require_shape(key, roles.bound[key], value.shape, "the simulator returns")
-    if graph.simulators == (name,):
-        _require_known(roles, named)
-
-
-def _require_known(roles: Roles, outputs: Mapping[str, Any]) -> None:
-    known = list(dict.fromkeys([*outputs, *roles.graph.vertices, *roles.graph.inputs]))
-    for name in roles.bound:
-        if name not in known:
-            raise ObservationError(f"The model has no {name!r}. {suggestion(name, known)}")
+    Weights that only count the columns of an input stay. To tell the two apart when the new
+    inputs are as long as the old, the model is also surveyed with one row more.
+    """
+    if not (suspects := old.graph.below(inputs).intersection(names)):
+        return set()
+    lengths = {len(new.bound[name]) for name in inputs if np.shape(new.bound[name])}
+    longer = {
+        name: np.concatenate([value, value[:1]])
+        for name, value in new.bound.items()
+        if isinstance(value, np.ndarray) and value.ndim and len(value) in lengths
+    }
+    surveys = [new.roles]
+    with suppress(SbiError):  # The model may allow one length only.
+        surveys.append(new.given(**longer).roles)
+    moved = {n for n in suspects for roles in surveys if roles.slots[n] != old.roles.slots[n]}
+    moved |= old.graph.below(moved)
+    if not (kept := [name for name in names if name not in moved]):
+        return moved
+    z = table(latents, kept)[:BLOCK]
+    before, after = (model.roles.upstream((), kept).value_rows(z) for model in (old, new))
+    return moved | {name for name in kept if not np.array_equal(before[name], after[name])}
