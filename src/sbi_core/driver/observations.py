@@ -3,14 +3,15 @@
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from sbi_core.driver.sheet import Names, Sheet
 from sbi_core.errors import ObservationError, SimulationError, quoted
 from sbi_core.joint import Model
-from sbi_core.simulation.python import PATIENCE
+
+MOST_PROBES = 50
 
 
 class Contents(NamedTuple):
@@ -36,9 +37,10 @@ def bind(model: Model, path: Path) -> Observed:
     """
     graph = model.graph
     known = [*graph.vertices, *graph.inputs]
-    # A column of times `t` must not fix a parameter `T`.
-    parameters = (graph.vertices.keys() & graph.above(graph.vertices)) - set(graph.simulators)
-    contents = _read(path, Names(known, parameters))
+    # A column of times `t` must not fix a parameter `T`, nor replace an argument's default.
+    strict = (graph.vertices.keys() & graph.above(graph.vertices)) - set(graph.simulators)
+    strict |= {name for vertex in graph.vertices.values() for name in vertex.optional}
+    contents = _read(path, Names(known, strict))
     inputs = {
         name: _as_input(array[0] if contents.one_row else array)
         for name, array in contents.arrays.items()
@@ -50,7 +52,7 @@ def bind(model: Model, path: Path) -> Observed:
     unmatched = contents.ignored and set(graph.simulators) - contents.arrays.keys()
     shapes, runs = _shapes(model) if unmatched or contents.one_row else ({}, 0)
     if keys := [name for name in shapes if name not in known]:
-        contents = _read(path, Names([*known, *keys], parameters))
+        contents = _read(path, Names([*known, *keys], strict))
     outputs = {
         name: array[0] if contents.one_row and shapes.get(name) != array.shape else array
         for name, array in contents.arrays.items()
@@ -93,7 +95,7 @@ def _read_archive(path: Path, names: Names) -> Contents:
         raise ObservationError(f"it must hold plain arrays from numpy.savez ({error}).") from None
 
 
-def _as_input(value: np.ndarray) -> object:
+def _as_input(value: np.ndarray) -> Any:
     """A lone number becomes a Python one, which can serve as a size."""
     return value if value.ndim else value.item()
 
@@ -109,12 +111,13 @@ def _require_inputs(model: Model, path: Path, contents: Contents) -> None:
 
 
 def _shapes(model: Model) -> tuple[Mapping[str, tuple[int, ...]], int]:
-    """Every variable's shape, and the runs that it took: one that fails shows none."""
+    """`model.shapes`, and how many runs of the budget it took: one that fails shows none."""
     if not model.graph.simulators:
         return model.shapes, 0
-    for runs in range(1, PATIENCE + 1):
+    for runs in range(1, MOST_PROBES + 1):
         try:
-            return {n: np.shape(site.value) for n, site in model.trace(runs).items()}, runs
+            sites = model.trace(runs).items()
+            return {name: site.value.shape for name, site in sites if site.value is not None}, runs
         except SimulationError as error:
             failure = error
     raise failure

@@ -55,7 +55,7 @@ def add_legend(figure: Plot, handles: Mapping[str, Any] | None = None) -> Plot:
     if handles is None:
         found = (axes.get_legend_handles_labels() for axes in figure.axes)
         handles = {label: h for pair in found for h, label in zip(*pair, strict=True)}
-    fitting = figure.get_figwidth() / (0.5 + 0.06 * max(map(len, handles)))
+    fitting = figure.get_figwidth() / (0.5 + 0.07 * sum(map(len, handles)) / len(handles))
     legend = figure.legend(
         handles.values(),
         handles.keys(),

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from sbi_core.diagnostics.uniformity import ecdf
 from sbi_core.errors import SbiError
 from sbi_core.joint import Model
 from sbi_core.report.plot.canvas import BAND, COLOURS, GREY, TEXT, Plot, add_legend, grid, remark
@@ -24,7 +25,7 @@ def calibration(result: "Calibration") -> Plot:
     entries, those that stray furthest are named.
     """
     at, low, high = result.band(len(result.names))
-    curves = np.array([_ecdf(ranks, at) for ranks in result.ranks.T])
+    curves = ecdf(result.ranks)
     straying = np.maximum(curves - high, low - curves)[:, high > low].max(axis=1)
     named = sorted(np.argsort(-straying)[: len(COLOURS)])
     figure, (axes,) = grid(1, 1, 5.5, 3.2)
@@ -51,7 +52,7 @@ def coverage(result: "Calibration") -> Plot:
     for axes, (kind, ranks) in zip(panels, kinds.items(), strict=True):
         axes.fill_between(at, low, high, color=BAND, label=EXPECTED)
         axes.plot([0, 1], [0, 1], color=GREY, lw=0.6)
-        axes.plot(at, _ecdf(ranks, at), color=COLOURS[0], lw=1.4, label="measured")
+        axes.plot(at, ecdf(ranks), color=COLOURS[0], lw=1.4, label="measured")
         axes.set(xlim=(0, 1), ylim=(0, 1))
         axes.set_title(kind, **TEXT)
         axes.set_xlabel("credible level", **TEXT)
@@ -88,7 +89,3 @@ def predictive(data: Dataset, model: Model, names: Names = None) -> Plot:
         left_out = f"{failed.sum():,} of {len(data):,} runs failed, and are left out."
         remark(figure, f"{figure.get_suptitle()} {left_out}".strip())
     return add_legend(figure)
-
-
-def _ecdf(ranks: np.ndarray, at: np.ndarray) -> np.ndarray:
-    return np.searchsorted(np.sort(ranks), at, side="right") / len(ranks)

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator
 
 from sbi_core.errors import SbiError, suggestion
 from sbi_core.joint import Model
@@ -70,15 +69,19 @@ class Source:
 
     def __getitem__(self, pick: Pick) -> Quantity:
         name, index = pick
+        rows: tuple[Any, ...] = (slice(None), *index)
         coords = self.model.coords(name, self.draws[name].shape[1:])
-        labels = ", ".join(f"{a}={c[i]}" for (a, c), i in zip(coords.items(), index, strict=False))
+        labels = ", ".join(
+            f"{axis}={values[i]:.6g}" if values.dtype.kind == "f" else f"{axis}={values[i]}"
+            for (axis, values), i in zip(coords.items(), index, strict=False)
+        )
         return Quantity(
             f"{name}[{labels}]" if labels else entry_name(name, index),
             self.model.unit(name),
-            self.draws[name][:, *index].astype(float),
+            self.draws[name][rows].astype(float),
             coords,
             np.asarray(self.marks[name], float)[index] if name in self.marks else None,
-            self.prior[name][:, *index].astype(float) if name in self.prior else None,
+            self.prior[name][rows].astype(float) if name in self.prior else None,
         )
 
 
@@ -95,8 +98,9 @@ def histogram(axes: Axes, quantity: Quantity, label: str, mark: str, titled: boo
     axes.stairs(shares, edges, fill=True, facecolor=PALE, edgecolor=BLUE, lw=1, label=label)
     top = shares.max()
     if quantity.prior is not None:
-        # Wider bins, since few draws from a broad prior fall where the posterior is.
-        width = 1 if len(edges) < 20 else 3
+        # Few draws from a broad prior fall where the posterior is, so they get wider bins.
+        plenty = np.histogram(quantity.prior, edges)[0].max() > 2500
+        width = 1 if plenty or quantity.scale.discrete else 3
         coarse = edges[::width]
         prior = np.histogram(quantity.prior, coarse)[0] / len(quantity.prior) / width
         middles = (edges[:-width:width] + edges[width::width]) / 2
@@ -105,6 +109,9 @@ def histogram(axes: Axes, quantity: Quantity, label: str, mark: str, titled: boo
         top = max(top, prior.max())
     if quantity.mark is not None:
         axes.axvline(float(quantity.mark), color=RED, lw=1.3, label=mark)
+    if (beyond := 1 - shares.sum()) >= 0.005:
+        note = f"{beyond:.1%} off\nthe axis"
+        axes.text(1, 1, note, transform=axes.transAxes, ha="right", va="top", size=7, color=GREY)
     axes.set(yticks=[], ylim=(0, 1.08 * top or 1))
     axes.spines["left"].set_visible(False)
     quantity.scale.apply(axes.xaxis, quantity.name if titled else None, quantity.unit)
@@ -127,19 +134,18 @@ def series(axes: Axes, quantity: Quantity, mark: str) -> None:
     quantiles = levels(quantity.draws.reshape(len(quantity.draws), -1))
     x: np.ndarray = np.arange(quantiles.shape[1])
     axis = "entry" if quantity.draws.ndim == 2 else f"entry of {quantity.draws.shape[1:]}, by rows"
-    axes.xaxis.set_major_locator(MaxNLocator(8, integer=True))
+    axes.locator_params("x", steps=[1, 2, 5, 10], integer=True)
     if len(quantity.coords) == 1:
         ((axis, labels),) = quantity.coords.items()
         if labels.dtype.kind in "iuf":
             x = labels
-            axes.xaxis.set_major_locator(MaxNLocator(8, integer=labels.dtype.kind != "f"))
         else:
             ticks = x[:: 1 + len(x) // 13]
             axes.set_xticks(ticks, map(str, labels[ticks]), rotation=30, ha="right", **TEXT)
     order = np.argsort(x)
     ribbon(axes, x[order], quantiles[:, order])
     if quantity.mark is not None:
-        size = 4 if len(x) < 60 else 1.5
+        size = 4 if len(x) < 30 else 2
         axes.plot(x, quantity.mark.ravel(), "o", color=RED, ms=size, label=mark)
     axes.set_xlabel(axis, **TEXT)
     axes.set_ylabel(title(quantity.name, quantity.unit), **TEXT)

@@ -1,6 +1,7 @@
 """How to show one quantity on an axis, whatever its offset, its tails or its discreteness."""
 
 import functools
+import textwrap
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +10,8 @@ from matplotlib.axis import Axis
 
 from sbi_core.report.plot.canvas import TEXT
 
-BINS = 40
+MOST_BINS = 40
+TITLE_WIDTH = 20
 
 
 @dataclass(frozen=True)
@@ -42,14 +44,15 @@ class Scale:
             inner = np.quantile(draws, [0.015, 0.985], method="nearest")
             low = max(low, min(lower - reach, inner[0] - reach / 3))
             high = min(high, max(upper + reach, inner[1] + reach / 3))
+        bins = int(np.clip(len(draws) ** 0.5, 10, MOST_BINS))
         if log:
-            edges = np.geomspace(low, high, BINS + 1)
+            edges = np.geomspace(low, high, bins + 1)
         elif whole and high < 2**52:
-            step = (high - low) // BINS + 1
+            step = (high - low) // bins + 1
             edges = np.floor(low) - 0.5 + step * np.arange((high - low) // step + 2)
         else:
             margin = 0 if high > low else abs(low) / 10
-            edges = np.linspace(low - margin, high + margin, BINS + 1)
+            edges = np.linspace(low - margin, high + margin, bins + 1)
         seen = [edges[0], edges[-1], *([] if mark is None else [mark])]
         ends = np.array([min(seen), max(seen)])
         ends = np.log(ends) if log else ends
@@ -59,9 +62,10 @@ class Scale:
 
     def apply(self, axis: Axis, name: str | None, unit: str = "") -> None:
         """Set an axis's range, ticks and title. Without a `name`, it shows no text."""
-        set_ = axis.axes.set
-        set_(**{f"{axis.axis_name}scale": "log" if self.log else "linear"})  # type: ignore[attr-defined]
-        set_(**{f"{axis.axis_name}lim": self.limits})  # type: ignore[attr-defined]
+        side = "x" if axis is axis.axes.xaxis else "y"
+        axis.axes.set(
+            **{f"{side}scale": "log" if self.log else "linear", f"{side}lim": self.limits}
+        )
         low, high = self.limits
         offset = 0.0
         if self.log:
@@ -70,14 +74,16 @@ class Scale:
         else:
             if abs(low) > 1000 * (high - low):  # Ticks would differ in their last digits only.
                 offset = round((low + high) / 2, -int(np.ceil(np.log10(high - low))))
-            locator = ticker.MaxNLocator(4, steps=[1, 2, 5, 10], integer=self.discrete)
+            locator = ticker.MaxNLocator(
+                4, steps=[1, 2, 2.5, 5, 10], integer=self.discrete, min_n_ticks=1
+            )
             axis.set_major_locator(locator)
         axis.set_major_formatter(functools.partial(_tick, offset))
         if name is None:
             axis.set_major_formatter(ticker.NullFormatter())
         else:
             shift = f" {'−' if offset > 0 else '+'} {abs(offset):.15g}" if offset else ""
-            axis.set_label_text(title(name + shift, unit), **TEXT)
+            axis.set_label_text(textwrap.fill(title(name + shift, unit), TITLE_WIDTH), **TEXT)
 
 
 def title(name: str, unit: str) -> str:
