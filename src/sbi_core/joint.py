@@ -68,6 +68,8 @@ class Model:
             if name in graph.inputs:
                 new[name] = input_value(name, value)
             elif name in graph.simulators and isinstance(value, Mapping):
+                if strays := [key for key in value if key != name and key in known]:
+                    raise ObservationError(f"{quoted(strays)} is not an output of {name!r}.")
                 new |= {key: observation(key, part) for key, part in value.items()}
             elif name in graph.vertices or self._may_be_output(name, known):
                 new[name] = observation(name, value)
@@ -128,6 +130,7 @@ class Model:
         if free := [name for name in model.roles.slots if name not in model.bound]:
             raise ObservationError(f"log_prob needs a value for {quoted(free)}.")
         model.require_single("log_prob")
+        model.roles.require_densities()
         return log_prob(model.roles)
 
     @property

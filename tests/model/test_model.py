@@ -218,6 +218,13 @@ def test_given_refuses_at_once(values, message):
             lambda: sc.Model(t=sc.Normal(0, 1), y=lambda t: np.exp(t)).shapes,
             "'y' cannot be compiled",
         ),
+        (lambda: sc.Model(y=max), "'y' raised ValueError: no signature"),
+        (lambda: sc.Node(sc.Flat(), coords=range(3)), "coords maps axes to labels"),
+        (lambda: outbreak().given(run={"t": 1}), "'t' is not an output of 'run'"),
+        (
+            lambda: regression().log_prob(x=X, y=X, slope=0, noise=1, line=X),
+            "'line' is a derived quantity",
+        ),
         (lambda: outbreak().log_prob(t=1.5), "'run' is a simulator"),
         (lambda: regression().log_prob(x=X, y=X, slope=0), "needs a value for 'noise'"),
         (lambda: regression().given(x=X).trace(-1), "is the seed"),

@@ -124,6 +124,8 @@ def test_a_name_near_a_nodes_is_refused_by_given():
     [
         (model_of(lambda rng, t: np.zeros(1 + (t < 0.5))), "in one run and"),
         (model_of(lambda rng, t: {"a" if t < 0.5 else "b": t}), "in one run and"),
+        (model_of(lambda rng, t: {}), "whose keys must be names"),
+        (model_of(lambda rng, t: np.ma.masked_less([t, -1], 0)), "'y' returned NaN"),
         (model_of(lambda rng, t: None), "it returned None"),
         (model_of(lambda key, t: 1j * t), "'y': it returned complex values"),
         (model_of(lambda rng, t: {"t": t}), "'y' returns 't', which is also"),

@@ -4,6 +4,7 @@ import os
 import random
 import threading
 
+import jax.numpy as jnp
 import loky
 import numpy as np
 import pytest
@@ -41,6 +42,12 @@ def test_the_data_do_not_depend_on_the_workers_and_no_stream_is_shared():
     assert len(np.unique(noise)) == noise.size
     pairs = np.corrcoef(np.hstack([noise[1:], noise[:-1]]).T)
     assert np.abs(pairs - np.eye(12)).max() < 0.1
+
+
+def test_a_python_simulator_that_calls_jax_is_in_float64_everywhere():
+    model = model_of(lambda rng, t: 1e9 + jnp.asarray(t))
+    data = sc.simulate(0, model, 10, workers=2)
+    np.testing.assert_allclose(data["y"] - 1e9, data["t"], atol=1e-6)
 
 
 def test_a_simulator_and_its_inputs_are_pickled_once():

@@ -121,15 +121,15 @@ def _vertex(name: str, definition: Any, names: Mapping[str, Any]) -> Vertex:
         if (distribution := as_distribution(rule)) is not None:
             distribution.check()
             return Vertex(name, node, distribution)
-    if isinstance(rule, Simulator):
-        arguments = list(inspect.signature(rule.function).parameters.values())[1:]
-    elif callable(rule):
-        arguments = list(inspect.signature(rule).parameters.values())
-    else:
-        raise ModelError(
-            f"{name!r} is a {type(rule).__name__}, but a node is a distribution, a function or a "
-            f"Simulator. Bind a constant with model.given({name}=...)."
-        )
+        if isinstance(rule, Simulator):
+            arguments = list(inspect.signature(rule.function).parameters.values())[1:]
+        elif callable(rule):
+            arguments = list(inspect.signature(rule).parameters.values())
+        else:
+            raise ModelError(
+                f"a node is a distribution, a function or a Simulator, not a "
+                f"{type(rule).__name__}. Bind a constant with model.given({name}=...)."
+            )
     arguments = [a for a in arguments if a.kind not in (a.VAR_POSITIONAL, a.VAR_KEYWORD)]
     if streams := [a.name for a in arguments if a.name in STREAMS]:
         raise ModelError(f"{name!r} takes {streams[0]!r}: wrap its function in sc.Simulator(...).")

@@ -6,7 +6,7 @@ draw can leave the support, and units drop out.
 
 import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -120,16 +120,16 @@ class LatentSpace:
         if self.standard:
             return jnp.sum(jax.scipy.stats.norm.logpdf(z))
         trace = self.trace(z)
-        return sum(trace.priors[name].latent_log_prob(trace.latents[name]) for name in self.names)
+        return _total(trace.priors[n].latent_log_prob(trace.latents[n]) for n in self.names)
 
     def log_likelihood(self, z: Array) -> Array:
         """The log density of the bound variables, plus the factors."""
-        return sum(self.trace(z).terms.values(), jnp.zeros(()))
+        return _total(self.trace(z).terms.values())
 
     def locate(self, values: Mapping[str, Array]) -> tuple[Array, Array]:
         """The `z` of the free variables' values, and their log prior in the user's units."""
         trace = self._walk(lambda name, prior: prior.to_latent(values[name]))
-        log_prior = sum(jnp.sum(trace.priors[name].log_prob(values[name])) for name in self.names)
+        log_prior = _total(trace.priors[name].log_prob(values[name]) for name in self.names)
         return self._join(trace.latents), log_prior
 
     def value_rows(self, z: np.ndarray) -> dict[str, np.ndarray]:
@@ -167,6 +167,10 @@ class LatentSpace:
 
     def _join(self, latents: Mapping[str, Array]) -> Array:
         return jnp.concatenate([jnp.ravel(latents[name]) for name in self.names])
+
+
+def _total(terms: Iterable[Array]) -> Array:
+    return sum(map(jnp.sum, terms), jnp.zeros(()))
 
 
 @jax.jit

@@ -66,6 +66,10 @@ class Node:
     unit: str | Mapping[str, str] = ""
     coords: Mapping[str, Sequence[Any]] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        if not isinstance(self.coords, Mapping):
+            raise ModelError(f"coords maps axes to labels, but is {self.coords!r:.60}.")
+
 
 @dataclass(frozen=True, eq=False)
 class Each:

@@ -52,17 +52,22 @@ class Roles:
 
     def analytic_space(self) -> LatentSpace:
         """Every free variable, under the densities of the bound ones."""
+        self.require_densities()
+        return _with_free_values(self._space(self._analytic))
+
+    def require_densities(self) -> None:
+        """Refuse an observation of anything that has no density."""
         if learned := [name for name in self.observed if name not in self._analytic]:
             raise ModelError(
                 f"{quoted(learned)} comes from a simulator, so it has no density. Use sc.infer, or "
                 "sc.fit and then sc.sample on the result."
             )
-        if derived := [name for name in self.observed if name not in self.slots]:
+        random = self.graph.below(self.slots) - self.slots.keys()
+        if derived := [name for name in self.bound if name in random]:
             raise ModelError(
                 f"{quoted(derived)} is a derived quantity, so it has no density to condition on. "
                 "Give it noise, or use sc.infer with a budget of simulations."
             )
-        return _with_free_values(self._space(self._analytic))
 
     def parameter_space(
         self, outputs: Iterable[str] | None = None, parameters: Iterable[str] | None = None

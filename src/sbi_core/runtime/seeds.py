@@ -1,6 +1,7 @@
 """Seeds. Host code splits NumPy generators, which compiles nothing; compiled code gets keys."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from numpy.random import Generator
 
@@ -36,7 +37,7 @@ def key_words(rng: Generator, *shape: int) -> np.ndarray:
 
 def as_key(words: np.ndarray | jax.Array) -> Key:
     """The keys that `key_words` stands for."""
-    return jax.random.wrap_key_data(words, impl="threefry2x32")
+    return jax.random.wrap_key_data(jnp.asarray(words), impl="threefry2x32")
 
 
 def new_key(rng: Generator) -> Key:

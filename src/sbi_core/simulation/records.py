@@ -84,6 +84,8 @@ class Records:
         """Check the names in a node's first output."""
         graph, bound, keys = self.roles.graph, self.roles.bound, tuple(by_name(name, output))
         taken = [*graph.vertices, *graph.inputs, *(k for ks in self.keys.values() for k in ks)]
+        if not keys or not all(isinstance(key, str) for key in keys):
+            raise ModelError(f"{name!r} returns a dict, whose keys must be names: {list(keys)}.")
         if name in bound and name not in keys:
             raise ObservationError(f"{name!r} returns a dict, so bind its keys: {list(keys)}.")
         if clashes := [key for key in keys if key != name and key in taken]:

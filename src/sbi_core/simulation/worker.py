@@ -101,6 +101,8 @@ def _private(value: Any) -> Any:
 
 
 def _numbers(output: Any) -> np.ndarray:
+    if isinstance(output, np.ma.MaskedArray):
+        output = np.where(output.mask, np.nan, output.data)
     array = np.array(output)  # A copy, because simulators reuse their buffers.
     if array.dtype.kind not in "biuf":
         raise TypeError(f"it returned {output!r:.60}, but outputs must be real numbers")
