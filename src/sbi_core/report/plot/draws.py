@@ -93,7 +93,7 @@ def traces(posterior: Posterior, names: Names = None) -> Plot:
     """Each entry along each chain, of up to eight, with any divergent transitions marked."""
     source = Source(posterior.model, {n: np.concatenate(c) for n, c in posterior.chains.items()})
     picks = source.picks(names, posterior.parameters)
-    figure, panels = grid(min(len(picks), MOST_PAIRED), 1, 7, 1.4)
+    figure, panels = grid(min(len(picks), MOST_PAIRED), 1, 7, 1.6)
     count, length = posterior.raw.z.shape[:2]
     steps = np.arange(0, length, 1 + length // 1000)
     for axes, pick in zip(panels, picks, strict=False):

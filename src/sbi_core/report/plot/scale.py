@@ -83,7 +83,8 @@ class Scale:
             axis.set_major_formatter(ticker.NullFormatter())
         else:
             shift = f" {'−' if offset > 0 else '+'} {abs(offset):.15g}" if offset else ""
-            axis.set_label_text(textwrap.fill(title(name + shift, unit), TITLE_WIDTH), **TEXT)
+            text = textwrap.fill(title(name + shift, unit), TITLE_WIDTH, break_long_words=False)
+            axis.set_label_text(text, **TEXT)
 
 
 def title(name: str, unit: str) -> str:
