@@ -51,7 +51,9 @@ def infer(
     none, and is sampled directly.
     """
     if not isinstance(bound, Model):
-        raise SbiError(f"infer takes a Model with its data bound, but got a {type(bound).__name__}.")
+        raise SbiError(
+            f"infer takes a Model with its data bound, but got a {type(bound).__name__}."
+        )
     roles = bound.roles
     if (roles.observed or roles.factors) and set(roles.observed) <= roles.slots.keys():
         return sample(key, bound, draws=draws)

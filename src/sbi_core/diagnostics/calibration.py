@@ -150,7 +150,9 @@ def calibrate(
         assert isinstance(result, Posterior)
         space, observed, sampler = result.target.space, model.roles.observed, result.sampler
     if space.has_factors or not observed or model.graph.below(observed) & set(space.names):
-        raise ModelError("A model with a factor, or a parameter below its data, cannot be replayed.")
+        raise ModelError(
+            "A model with a factor, or a parameter below its data, cannot be replayed."
+        )
 
     focus = proposal._replace(prior_share=0.0) if proposal else None
     truths = focus.sample(rng, space, cases) if focus else space.prior_rows(rng, cases)

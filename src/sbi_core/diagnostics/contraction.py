@@ -39,7 +39,9 @@ def contraction(cases: list[tuple[Target, np.ndarray]], prior: np.ndarray) -> Fi
     sizes = f"Widths as a share of the prior's{' (the largest)' * (len(names) > 8)}: {sizes}."
     if idle := [name for name, value in zip(names, gap, strict=True) if value < LEAST_GAP]:
         message = f"The data say little or nothing about {quoted(idle)}. {sizes}"
-        return Finding("contraction", "note", message, "What you report there is mostly your prior.")
+        return Finding(
+            "contraction", "note", message, "What you report there is mostly your prior."
+        )
     return Finding("contraction", "passed", f"The data inform every parameter. {sizes}")
 
 

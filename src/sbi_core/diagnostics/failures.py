@@ -4,7 +4,7 @@ import numpy as np
 
 from sbi_core.estimators.fitted import Fitted
 from sbi_core.model.columns import column_names
-from sbi_core.model.latent import describe_row
+from sbi_core.model.impossible import describe_row
 
 
 def describe_failures(fitted: Fitted) -> str | None:

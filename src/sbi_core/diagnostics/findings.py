@@ -14,7 +14,9 @@ class Finding(NamedTuple):
     @staticmethod
     def judged(check: str, fault: str | None, all_well: str, advice: str = "") -> "Finding":
         """A failure if there is a `fault` to report, and otherwise a pass."""
-        return Finding(check, "failed", fault, advice) if fault else Finding(check, "passed", all_well)
+        return (
+            Finding(check, "failed", fault, advice) if fault else Finding(check, "passed", all_well)
+        )
 
     def __str__(self) -> str:
         return f"{self.message} {self.advice}".strip()

@@ -63,7 +63,9 @@ def typicality(fitted: Fitted) -> Typicality:
     """Judge the observation that is bound to a fit, against the fit's own simulations."""
     examples = fitted.examples
     if examples not in _references:
-        _references[examples] = Reference(fitted.columns, examples.outputs, examples.encoding.scaling)
+        _references[examples] = Reference(
+            fitted.columns, examples.outputs, examples.encoding.scaling
+        )
     return _references[examples].judge(fitted.observation())
 
 

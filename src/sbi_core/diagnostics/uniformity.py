@@ -25,9 +25,14 @@ def band(count: int, false_alarms: float) -> tuple[np.ndarray, np.ndarray]:
     def inside(low: np.ndarray, high: np.ndarray) -> float:
         # Uniform counts are independent Poisson increments, given their total.
         totals = np.arange(count + 1)
-        increment, paths = stats.poisson.pmf(totals[: count // 20 + 20], count / POINTS), totals == 0
+        increment, paths = (
+            stats.poisson.pmf(totals[: count // 20 + 20], count / POINTS),
+            totals == 0,
+        )
         for least, most in zip(low[1:], high[1:], strict=True):
-            paths = np.convolve(paths, increment)[: count + 1] * (least <= totals) * (totals <= most)
+            paths = (
+                np.convolve(paths, increment)[: count + 1] * (least <= totals) * (totals <= most)
+            )
         return paths[count] / stats.poisson.pmf(count, count)
 
     wide, narrow = false_alarms / POINTS, false_alarms

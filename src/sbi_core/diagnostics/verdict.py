@@ -72,7 +72,9 @@ class Report:
             return f"Do not trust this posterior: it failed on {', '.join(failed)}."
         if not self.ok:
             return "Undecided: no check failed, but the fit's calibration was not checked."
-        skipped = f" Not checked: {', '.join(names)}." if (names := self._with("not checked")) else ""
+        skipped = (
+            f" Not checked: {', '.join(names)}." if (names := self._with("not checked")) else ""
+        )
         return f"No check found a fault.{skipped}"
 
     def plots(self) -> "dict[str, Figure]":
@@ -94,7 +96,9 @@ class Report:
 
     def _repr_html_(self) -> str:
         cells = ((f.status, f.check, str(f)) for f in self.findings)
-        rows = ("".join(f'<td style="text-align:left">{html.escape(c)}</td>' for c in r) for r in cells)
+        rows = (
+            "".join(f'<td style="text-align:left">{html.escape(c)}</td>' for c in r) for r in cells
+        )
         body = "".join(f"<tr>{row}</tr>" for row in rows)
         return f"<p><b>{html.escape(self.verdict)}</b></p><table>{body}</table>"
 
@@ -131,7 +135,9 @@ def check(
         findings.append(finding)
     else:
         skipped = ("typicality", "convergence", "posterior predictive")
-        findings += [Finding(name, "not checked", "No observation is bound.", BIND) for name in skipped]
+        findings += [
+            Finding(name, "not checked", "No observation is bound.", BIND) for name in skipped
+        ]
     if fitted and fitted.data.proposal:
         findings.append(missed_mass(rng, fitted))
 
@@ -156,6 +162,12 @@ def _sampling_findings(rng: Generator, posterior: Posterior) -> Iterator[Finding
     all_well = "R-hat, the effective sample sizes and any divergences are in order."
     all_well = "The draws are independent." if posterior.raw.independent else all_well
     yield Finding.judged("convergence", " ".join(posterior.sampling_problems), all_well)
+    if (k := posterior.pareto_k) is not None:
+        fault = (
+            f"A few particles carry most of the weight: Pareto k is {k:.2f}." if k > 0.7 else None
+        )
+        advice = "Sample with more particles."
+        yield Finding.judged("Pareto k", fault, "The importance weights have a light tail.", advice)
     second = default_sampler(posterior.target)(rng, posterior.target, 4000)
     gaps = cdf_gaps(posterior.z, second.z.reshape(-1, posterior.z.shape[1]))
     noise = np.sqrt(1 / ess_bulk(posterior.raw.z) + 1 / ess_bulk(second.z))
@@ -188,18 +200,24 @@ def _predictive(
     missed = reference.judge(observation).atypical
     return data, Finding.judged(
         check,
-        (missed and f"Runs from the posterior do not reproduce the observed {quoted(missed)}.") or None,
+        (missed and f"Runs from the posterior do not reproduce the observed {quoted(missed)}.")
+        or None,
         f"{len(outputs)} runs from the posterior cover the observation.",
         "The model may be misspecified: look at the predictive plot, and at the noise model.",
     )
 
 
-def _calibration_findings(calibration: Calibration, posterior: Posterior | None) -> Iterator[Finding]:
+def _calibration_findings(
+    calibration: Calibration, posterior: Posterior | None
+) -> Iterator[Finding]:
     cases = f"{len(calibration.z)} simulated cases"
     faults = [
         f"{name!r} is {_fault(ranks)}"
         for name, ranks, leaves in zip(
-            calibration.names, calibration.ranks.T, calibration.leaves_band(calibration.ranks), strict=True
+            calibration.names,
+            calibration.ranks.T,
+            calibration.leaves_band(calibration.ranks),
+            strict=True,
         )
         if leaves
     ]
@@ -217,15 +235,18 @@ def _calibration_findings(calibration: Calibration, posterior: Posterior | None)
             f"The 50% and 90% {regions} hold the truth in {np.mean(ranks <= 0.5):.0%} and "
             f"{np.mean(ranks <= 0.9):.0%} of cases"
         )
-        fault = f"{held}, and the curve leaves its band." if calibration.leaves_band(ranks) else None
+        fault = (
+            f"{held}, and the curve leaves its band." if calibration.leaves_band(ranks) else None
+        )
         yield Finding.judged(name, fault, f"{held}.", REFIT)
     if posterior is None:
         yield Finding("local C2ST", "not checked", "No observation is bound.", BIND)
         return
     p = calibration.local_p_value(_observed(posterior)[1])
-    can = f"tell true parameters from posterior draws near the observation (p = {p:.3f})."
-    fault = f"A classifier can {can}" if p <= calibrating.FALSE_ALARMS else None
-    yield Finding.judged("local C2ST", fault, f"A classifier cannot {can}", REFIT)
+    found = "A classifier tells true parameters from posterior draws near the observation"
+    fault = f"{found} (p = {p:.3f})." if p <= calibrating.FALSE_ALARMS else None
+    all_well = f"Near the observation, no error stands out to a classifier (p = {p:.3f})."
+    yield Finding.judged("local C2ST", fault, all_well, REFIT)
 
 
 def _fault(ranks: np.ndarray) -> str:
@@ -243,7 +264,13 @@ def _contraction(rng: Generator, fitted: Fitted | None, posterior: Posterior | N
         assert fitted is not None
         outputs = fitted.examples.outputs[:10]
         targets = [fitted.surrogate.target(x) for x in outputs]
-        cases = list(zip(targets, replay(rng, targets, fitted.examples.z[:10], outputs, 1000).z[:, 1:], strict=True))
+        cases = list(
+            zip(
+                targets,
+                replay(rng, targets, fitted.examples.z[:10], outputs, 1000).z[:, 1:],
+                strict=True,
+            )
+        )
     try:
         return contraction(cases, cases[0][0].space.prior_rows(rng, 4000))
     except ModelError:

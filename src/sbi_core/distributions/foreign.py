@@ -129,8 +129,8 @@ class Foreign(Distribution):
     def _forward(self, z: Array) -> tuple[Array, Array]:
         if self.support.forward is None:
             raise ModelError(
-                f"{self} has no map from the real line onto its values, so it can be simulated "
-                "or observed, but not inferred. Use one of sbi_core's own families."
+                f"{self} has no map from the real line onto its values, so it can be an "
+                "output of a model, but not a parameter. Use one of sbi_core's own families."
             )
         return self.support.forward(z)
 

@@ -54,15 +54,18 @@ class Density:
     """An ensemble for p(x | context). Methods take one example, in float64."""
 
     objective: NegativeLogDensity = field(metadata={"static": True})
-    members: tuple[Any, ...]
+    weights: Any
     baseline: Baseline
+
+    @property
+    def members(self) -> int:
+        """The length of the leading axis of the weights."""
+        return len(jax.tree.leaves(self.weights)[0])
 
     def log_probs(self, cells: Cells, context: Array) -> Array:
         """Each member's log density. For cells it is a mass, up to a constant."""
         example = _example(self.baseline, cells, context)
-        # One loop body for all members, so that an ensemble compiles as fast as one network.
-        stacked = jax.tree.map(lambda *weights: jnp.stack(weights), *self.members)
-        losses = jax.lax.map(lambda weights: self.objective.loss(weights, example), stacked)
+        losses = jax.vmap(self.objective.loss, (0, None))(self.weights, example)
         return -losses - jnp.log(self.baseline.scale).sum()
 
     def sample(self, keys: Array, context: Array) -> Array:
@@ -72,8 +75,7 @@ class Density:
         def draw(weights: Any, key: Array) -> Any:
             return module.apply(weights, key, context.astype(jnp.float32), method="sample")
 
-        stacked = jax.tree.map(lambda *weights: jnp.stack(weights), *self.members)
-        residuals = jax.lax.map(lambda pair: jax.vmap(draw, (None, 0))(*pair), (stacked, keys))
+        residuals = jax.vmap(jax.vmap(draw, (None, 0)))(self.weights, keys)
         return self.baseline.restore(residuals.reshape(keys.size, -1), context)
 
 
@@ -124,14 +126,15 @@ class Learner:
                 importance,
                 (rows[held_out:], rows[:held_out]),
                 self.training,
-                start.members[index] if start else None,
+                start and jax.tree.map(lambda weights: weights[index], start.weights),
                 bar.update,
             )
 
         with progress("Training", self.members) as bar:
             results = concurrently(member, enumerate(rng.spawn(self.members)))
         members, losses = zip(*results, strict=True)
-        return Density(objective, members, baseline), list(losses)
+        stacked = jax.tree.map(lambda *weights: np.stack(weights), *members)
+        return Density(objective, jax.device_put(stacked), baseline), list(losses)
 
     def shortened(self, share: float, rows: int) -> "Learner":
         """The same, for a share of the steps."""

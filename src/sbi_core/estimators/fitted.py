@@ -133,6 +133,7 @@ def prepare(
         if name not in data.values:
             raise ModelError(f"The data have no {name!r}. {suggestion(name, data.values)}")
     space = model.roles.parameter_space(names, _names(parameters))
+    _require_same_inputs(model, data)
     _require_same_prior(space, data)
     succeeded = ~data.failed_in(outputs)
     if succeeded.sum() < FEWEST_RUNS:
@@ -180,6 +181,15 @@ def fit_examples(
 
 def _names(names: Iterable[str] | None) -> tuple[str, ...] | None:
     return None if names is None else (names,) if isinstance(names, str) else tuple(names)
+
+
+def _require_same_inputs(model: Model, data: Dataset) -> None:
+    fixed = model.unobserved().bound
+    for name in fixed.keys() | data.fixed.keys():
+        ours, theirs = fixed.get(name), data.fixed.get(name)
+        numeric = isinstance(ours, np.ndarray | float | int | None)
+        if numeric and ours is not theirs and not np.array_equal(ours, theirs):  # type: ignore[arg-type]
+            raise ModelError(f"The data were simulated with another value of {name!r}.")
 
 
 def _require_same_prior(space: LatentSpace, data: Dataset) -> None:

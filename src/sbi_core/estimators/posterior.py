@@ -72,7 +72,7 @@ def _importance(
     all weight to runs far from the observation. So it is divided by its mean among parameters
     that the unweighted `pilot` finds for the same outputs.
     """
-    words = key_words(rng, len(context), len(pilot.members), -(-16 // len(pilot.members)))
+    words = key_words(rng, len(context), pilot.members, -(-16 // pilot.members))
     z = in_blocks(functools.partial(_draws_by_row, pilot), (words, context))
     typical = np.exp(-examples.log_ratio(z.reshape(-1, z.shape[-1]))).reshape(z.shape[:2]).mean(1)
     return np.exp(-log_ratio) / typical
@@ -84,7 +84,7 @@ def _draws_by_row(density: Density, rows: tuple[Array, Array]) -> Array:
 
 
 def _draw(density: Density, context: Array, key: Array) -> Array:
-    members = len(density.members)
+    members = density.members
     return density.sample(jax.random.split(key, (members, DRAWS_PER_CALL // members)), context)
 
 

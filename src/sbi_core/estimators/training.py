@@ -125,7 +125,7 @@ def train(
 
 import os
 
-EMA = float(os.environ.get("EMA", 8))
+EMA = float(os.environ.get("EMA", 5))
 
 
 class _State(NamedTuple):
@@ -172,10 +172,10 @@ def _default_optimizer() -> optax.GradientTransformation:
 
     E = lambda k, v: float(os.environ.get(k, v))
     muon = optax.contrib.muon(
-        E("LR", 0.01),
-        ns_steps=int(E("NS", 5)),
-        weight_decay=E("WD", 0.2),
-        adam_learning_rate=E("ALR", 0.005),
+        E("LR", 0.03),
+        ns_steps=int(E("NS", 3)),
+        weight_decay=E("WD", 0.1),
+        adam_learning_rate=E("ALR", 0.02),
         adam_weight_decay=E("AWD", 0),
         adam_b2=0.99,
         muon_weight_dimension_numbers=hidden_matrices,

@@ -34,7 +34,7 @@ class Mixture(NamedTuple):
         rows, size = z.shape
         count = int(np.clip(rows // (6 * size + size**2 // 2 + 30), 1, MOST_COMPONENTS))
         shares = np.eye(count)[:, _nearest_seed(rng, z, count)]
-        for _ in range(8):
+        for _ in range(6):
             shares = _softmax(Mixture.of(*_moments(z, shares)).log_joint(z).T)
         weights, means, covariances = _moments(z, shares)
         _, centre, spread = _moments(z, np.ones((1, rows)))

@@ -23,8 +23,8 @@ class AutoregressiveMixture(nn.Module):
 
     size: int
     width: int = 64
-    depth: int = 2
-    head: int = 48
+    depth: int = 3
+    head: int = 32
     components: int = 8
 
     def log_prob(self, x: Array, context: Array) -> Array:
@@ -93,7 +93,7 @@ class AutoregressiveMixture(nn.Module):
 
 
 def mixture_flow(
-    width: int = 64, depth: int = 2, head: int = 48, components: int = 8
+    width: int = 64, depth: int = 3, head: int = 32, components: int = 8
 ) -> Callable[[int], nn.Module]:
     """The default network: a trunk of `depth` layers of `width`, and a head per dimension."""
     return functools.partial(

@@ -42,6 +42,7 @@ class Draws(NamedTuple):
         independent: whether there is no correlation between draws to measure.
         divergent: for NUTS, which transitions diverged, with shape `(chains, n)`.
         log_normaliser: an estimate of the log integral of the target, where there is one.
+        log_weights: the importance weights by which the draws were last resampled, if they were.
     """
 
     z: np.ndarray
@@ -49,6 +50,7 @@ class Draws(NamedTuple):
     independent: bool = False
     divergent: np.ndarray | None = None
     log_normaliser: float | None = None
+    log_weights: np.ndarray | None = None
 
 
 class Round(NamedTuple):
@@ -114,6 +116,12 @@ class Posterior:
     def divergences(self) -> int | None:
         """The number of divergent transitions, for NUTS."""
         return None if self.raw.divergent is None else int(self.raw.divergent.sum())
+
+    @cached_property
+    def pareto_k(self) -> float | None:
+        """The tail shape of the last importance weights, for SMC. Above 0.7 is unreliable."""
+        weights = self.raw.log_weights
+        return None if weights is None else convergence.pareto_k(weights.ravel())
 
     @property
     def log_evidence(self) -> float | None:

@@ -8,7 +8,7 @@ R-hat and the ESS.
 
 import functools
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -25,6 +25,14 @@ from sbi_core.runtime.progress import progress
 from sbi_core.runtime.seeds import as_key, key_words
 
 MOST_STAGES = 1000
+KEPT = 0.3
+"""Each step in temperature keeps this share of the particles' effective number."""
+
+
+class _Island(NamedTuple):
+    z: Any
+    log_prior: Any
+    log_likelihood: Any
 
 
 @dataclass(frozen=True)
@@ -39,49 +47,40 @@ class SMC:
     def __call__(self, rng: Generator, target: Target, draws: int) -> Draws:
         count = self.particles // 2
         z = target.space.prior_rows(rng, 2 * count)
-        log_prior, log_likelihood = (part.reshape(2, count) for part in target.score_starts(z))
-        z, temperature, log_normalisers = z.reshape(2, count, -1), 0.0, np.zeros(2)
-        if not np.isfinite(log_likelihood).any(axis=1).all():
+        columns = (z, *target.score_starts(z))
+        islands = [_Island(*(part[i::2] for part in columns)) for i in range(2)]
+        if not all(np.isfinite(island.log_likelihood).any() for island in islands):
             raise InferenceError("Almost no draw from the prior is possible. Use more particles.")
+        temperature, log_normalisers, sweeps = 0.0, np.zeros(2), []
+        total = -(-draws // (2 * count))
 
-        def move(mixtures: list[Mixture], memory: float) -> None:
-            def island(job: tuple[int, np.ndarray]) -> None:
-                index, words = job
-                density = log_prior[index] + temperature * log_likelihood[index]
-                start = z[index], density, temperature
-                z[index] = _move(target, mixtures[index], *start, words, memory, self.most_moves)
-                log_prior[index], log_likelihood[index] = target.score_rows(z[index])
-
+        def moved(index: int, stream: Generator) -> _Island:
             checkpoint()
-            concurrently(island, enumerate(key_words(rng, 2)))
-
-        def mixtures() -> list[Mixture]:
-            return [Mixture.fit(rng, island[:: 1 + count // 2500]) for island in z[::-1]]
+            mixture = Mixture.fit(stream, islands[1 - index].z[:: 1 + count // 2500])
+            memory = 0.15 if temperature == 1 else 0.35
+            arguments = temperature, key_words(stream), memory, self.most_moves
+            return jax.device_get(_move(target, mixture, islands[index], *arguments))
 
         with progress("Sampling", 2) as bar:
-            for _ in range(MOST_STAGES):
-                step, chosen, gain = map(
-                    np.asarray, _temper(key_words(rng, 2), log_likelihood, 1 - temperature)
-                )
-                temperature = 1.0 if step >= 1 - temperature else temperature + float(step)
-                log_normalisers += gain
-                for part in (z, log_prior, log_likelihood):
-                    part[:] = part[np.arange(2)[:, None], chosen]
-                move(mixtures(), 0.3)
-                bar.update(temperature - bar.n)
-                if temperature == 1:
+            for _ in range(MOST_STAGES + total):
+                if temperature < 1:
+                    tempered = _temper(key_words(rng, 2), islands, temperature)
+                    reached, islands, log_weights = jax.device_get(tempered)
+                    gains = np.logaddexp.reduce(log_weights, axis=1) - np.log(count)
+                    temperature, log_normalisers = float(reached), log_normalisers + gains
+                islands = concurrently(lambda job: moved(*job), enumerate(rng.spawn(2)))
+                sweeps += [[island.z for island in islands]] * (temperature == 1)
+                bar.update(temperature + len(sweeps) / total - bar.n)
+                if len(sweeps) == total:
                     break
             else:
                 raise InferenceError(f"SMC did not reach the posterior in {MOST_STAGES} stages.")
-            sweeps, final = [], mixtures()
-            for _ in range(total := -(-draws // (2 * count))):
-                move(final, 0.15)
-                sweeps.append(z.copy())
-                bar.update(1 / total)
         # Resampling keeps siblings side by side, and so does this with each particle's sweeps.
         # The autocorrelation along an island therefore sees all dependence between draws.
-        chains = np.stack(sweeps, axis=2).reshape(2, total * count, -1)[:, : max(4, -(-draws // 2))]
-        return Draws(chains, "SMC", log_normaliser=np.logaddexp(*log_normalisers) - np.log(2))
+        chains = np.stack(sweeps, axis=2).reshape(2, total * count, -1)
+        log_normaliser = np.logaddexp(*log_normalisers) - np.log(2)
+        chains = chains[:, : max(4, -(-draws // 2))]
+        return Draws(chains, "SMC", log_normaliser=log_normaliser, log_weights=log_weights)
 
 
 def smc(particles: int = 4000, most_moves: int = 100) -> SMC:
@@ -94,35 +93,41 @@ def smc(particles: int = 4000, most_moves: int = 100) -> SMC:
 
 
 @jax.jit
-def _temper(words: Array, log_likelihood: Array, left: float) -> tuple[Array, Array, Array]:
-    """The next step in temperature, each island's ancestors, and its log mean weight."""
+def _temper(
+    words: Array, islands: list[_Island], temperature: float
+) -> tuple[Array, list[_Island], Array]:
+    """The next temperature, the islands resampled for it, and the log weights for that."""
     from blackjax.smc import ess, resampling, solver
 
-    possible = jnp.isfinite(log_likelihood)
+    log_likelihood = jnp.stack([island.log_likelihood for island in islands])
+    count, wanted = log_likelihood.shape[1], KEPT * jnp.isfinite(log_likelihood).sum(1)
 
     def surplus(log_step: Array) -> Array:
-        log_weights = jnp.exp(log_step) * log_likelihood
-        return jnp.min(jax.vmap(ess.log_ess)(log_weights) - jnp.log(0.4 * possible.sum(1)))
+        return jnp.min(jax.vmap(ess.log_ess)(jnp.exp(log_step) * log_likelihood) - jnp.log(wanted))
 
     # On a log scale, because the first step can be tiny.
-    step = jnp.exp(solver.dichotomy(surplus, jnp.asarray(-700.0), jnp.log(left), eps=0.01))
-    step = jnp.where(surplus(jnp.log(left)) > 0, left, step)
-    count, weights = log_likelihood.shape[1], jax.nn.softmax(step * log_likelihood)
-    chosen = jax.vmap(resampling.systematic, (0, 0, None))(as_key(words), weights, count)
-    return step, chosen, jax.nn.logsumexp(step * log_likelihood, axis=1) - np.log(count)
+    left = jnp.log1p(-temperature)
+    log_step = solver.dichotomy(surplus, jnp.asarray(-700.0), left, eps=0.01)
+    log_weights = jnp.exp(log_step) * log_likelihood
+    resample = jax.vmap(resampling.systematic, (0, 0, None))
+    chosen = resample(as_key(words), jax.nn.softmax(log_weights), count)
+    return (
+        jnp.where(log_step == left, 1.0, temperature + jnp.exp(log_step)),
+        [_Island(*(part[chosen[i]] for part in island)) for i, island in enumerate(islands)],
+        log_weights,
+    )
 
 
 @jax.jit
 def _move(
     target: Target,
     mixture: Mixture,
-    z: Array,
-    log_density: Array,
+    island: _Island,
     temperature: float,
     words: Array,
     memory: float,
     most_moves: int,
-) -> Array:
+) -> _Island:
     """Metropolis moves until no coordinate's correlation with its start exceeds `memory`.
 
     The proposal is reversible with respect to the mixture, so the acceptance ratio is that of a
@@ -145,6 +150,7 @@ def _move(
         columns -= columns.mean(0)
         return columns / (jnp.sqrt((columns**2).mean(0)) + 1e-300)
 
+    z, log_density = island.z, island.log_prior + temperature * island.log_likelihood
     start = random_walk.RWState(z, log_density - mixture.log_prob(z))
 
     def unfinished(carry: tuple[Any, Array]) -> Array:
@@ -157,14 +163,16 @@ def _move(
         keys = jax.random.split(jax.random.fold_in(as_key(words), moves), len(z))
         return jax.vmap(kernel)(keys, state)[0], moves + 1
 
-    return jax.lax.while_loop(unfinished, sweep, (start, jnp.zeros((), int)))[0].position
+    z, ratio = jax.lax.while_loop(unfinished, sweep, (start, jnp.zeros((), int)))[0]
+    log_prior = jax.vmap(target.space.log_prior)(z)
+    return _Island(z, log_prior, (ratio + mixture.log_prob(z) - log_prior) / temperature)
 
 
 def _propose(mixture: Mixture, key: Array, z: Array) -> Array:
     """Mostly a fresh draw from the mixture; else a pCN step within a component that holds `z`."""
     draws = jax.random.normal(key, (len(z) + 3,))
     noise, (kind, component, length) = draws[3:], jax.scipy.special.ndtr(draws[:3])
-    fresh = kind < 0.6
+    fresh = kind < 0.7
     chances = jax.nn.softmax(jnp.where(fresh, mixture.log_weights, mixture.log_joint(z)))
     chosen = jnp.sum(jnp.cumsum(chances)[:-1] < component)
     mean, stride = mixture.means[chosen], jnp.where(fresh, 1.0, 0.05**length)

@@ -1,7 +1,8 @@
 """Simulations as named arrays, with where they came from."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -22,13 +23,15 @@ class Dataset:
         sources: for consecutive rows, their count and proposal, which is `None` for the prior.
         outputs: the names in `values` that each simulated node gave.
         exceptions: by row, the node that raised and what it raised. Its outputs are NaN.
+        fixed: the inputs and the bound parameters that all runs share.
     """
 
     values: Mapping[str, np.ndarray]
     latents: Mapping[str, np.ndarray]
     sources: tuple[tuple[int, Proposal | None], ...]
     outputs: Mapping[str, tuple[str, ...]]
-    exceptions: Mapping[int, tuple[str, Failure]] = field(default_factory=dict)
+    exceptions: Mapping[int, tuple[str, Failure]]
+    fixed: Mapping[str, Any]
 
     def __getitem__(self, name: str) -> np.ndarray:
         if name not in self.values:
@@ -56,6 +59,7 @@ class Dataset:
             self.sources + other.sources,
             self.outputs,
             {**self.exceptions, **{len(self) + row: e for row, e in other.exceptions.items()}},
+            self.fixed,
         )
 
     def expand(self, names: Iterable[str]) -> tuple[str, ...]:

@@ -121,9 +121,8 @@ def run_at(
         advance(finished, count)
     outputs = {vertex.name: records.keys.get(vertex.name, (vertex.name,)) for vertex in vertices}
     exceptions = dict(sorted(records.exceptions.items()))
-    return Dataset(
-        records.columns(names), space.split(z), ((count, proposal),), outputs, exceptions
-    )
+    columns, sources = records.columns(names), ((count, proposal),)
+    return Dataset(columns, space.split(z), sources, outputs, exceptions, model.unobserved().bound)
 
 
 def _has_succeeded(records: Records, runs: int) -> bool:

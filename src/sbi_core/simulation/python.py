@@ -1,6 +1,5 @@
 """Python simulators, in this process or on workers. The data are the same either way."""
 
-import functools
 import tempfile
 from collections.abc import Callable, Generator, Mapping
 from contextlib import closing
@@ -54,14 +53,15 @@ def _on_workers(name: str, job: Job, chunks: list[Chunk], workers: int) -> Gener
         try:
             job.save(path := Path(folder, "job"))
             repeats = pool.submit(on_worker, Job.repeats, path, chunks[0])
-            results = pool.map(functools.partial(on_worker, Job.run, path), chunks)
+            # Not `pool.map`: the futures that it cancels on Ctrl-C make the shutdown fail.
+            futures = [pool.submit(on_worker, Job.run, path, chunk) for chunk in chunks]
             if not repeats.result():
                 raise SimulationError(
                     f"{name!r} gave two results for one seed, so it has a random generator or a "
                     "state of its own. Copies of that on several workers would repeat each "
                     "other's noise. Draw from the 'rng' argument, or use one worker."
                 )
-            yield from results
+            yield from (future.result() for future in futures)
         except BaseException as error:
             pool.shutdown(kill_workers=True)
             if isinstance(error, SimulationError) or not isinstance(error, Exception):

@@ -74,7 +74,9 @@ class Job(NamedTuple):
                 return {key: _numbers(value) for key, value in output.items()}
             return _numbers(output)
         except Exception as error:
-            return Failure(f"{type(error).__name__}: {error}", traceback.format_exc())
+            below = error.__traceback__ and error.__traceback__.tb_next  # The user's frames.
+            lines = traceback.format_exception(type(error), error, below)
+            return Failure(f"{type(error).__name__}: {error}", "".join(lines))
 
 
 def on_worker(method: Callable[[Job, Chunk], Any], path: Path, chunk: Chunk) -> Any:
