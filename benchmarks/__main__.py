@@ -6,10 +6,12 @@ from pathlib import Path
 from benchmarks import (
     accuracy,
     calibration,
+    funnel,
     lynx_hare,
     plot,
     scoring,
     tables,
+    verdict,
     verification,
     workflow,
 )
@@ -102,6 +104,22 @@ def parser():
         "task cases chains results cache",
         methods=many(calibration.CHOICES, help="default: all of %(choices)s"),
         simulations=number(10_000, "to train on"),
+    )
+    command(
+        "funnel",
+        funnel.run,
+        "Compare methods with a funnel's exact posterior, over seeds.",
+        "results",
+        methods=many(funnel.METHODS, help="default: all of %(choices)s"),
+        seeds=number(20, "independent repeats, with seeds from 0"),
+    )
+    command(
+        "verdict",
+        verdict.run,
+        "Count the verdict's false alarms, and the faults that it catches.",
+        "results",
+        faults=many(verdict.FAULTS, help="default: all of %(choices)s"),
+        trials=number(100, "for each fault, with seeds from 0"),
     )
     command(
         "lynx-hare",

@@ -59,7 +59,10 @@ def lynx_hare(job):
 def calibration(job):
     fitted = fit_task(job)
     with job.timed("calibrate"):
-        job.report["coverage"] = coverage(job, fitted)
+        calibrated = sc.calibrate(job["seed"] + 100, fitted, job["cases"], CASE_DRAWS)
+        job.report["mean_rank"] = float(calibrated.ranks.mean())  # ranks are all that sbi computes
+    with job.timed("coverage"):
+        job.report["coverage"] = calibrated.coverage(0.9)
 
 
 def workflow(job):

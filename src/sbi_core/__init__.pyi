@@ -1,52 +1,58 @@
-from .automatic import fit as fit, infer as infer
-from .diagnostics.calibration import Calibration as Calibration, calibrate as calibrate
-from .diagnostics.verdict import Finding as Finding, Report as Report, check as check
-from .distributions import (
-    Bernoulli as Bernoulli,
-    Beta as Beta,
-    Binomial as Binomial,
-    Categorical as Categorical,
-    Cauchy as Cauchy,
-    Dirichlet as Dirichlet,
-    Distribution as Distribution,
-    Exponential as Exponential,
-    Flat as Flat,
-    Gamma as Gamma,
-    HalfCauchy as HalfCauchy,
-    HalfNormal as HalfNormal,
-    InverseGamma as InverseGamma,
-    Laplace as Laplace,
-    LogNormal as LogNormal,
-    MultivariateNormal as MultivariateNormal,
-    NegativeBinomial as NegativeBinomial,
-    Normal as Normal,
-    Poisson as Poisson,
-    StudentT as StudentT,
-    TruncatedNormal as TruncatedNormal,
-    Uniform as Uniform,
-)
-from .errors import (
-    InferenceError as InferenceError,
-    ModelError as ModelError,
-    ObservationError as ObservationError,
-    OutOfRangeError as OutOfRangeError,
-    SbiError as SbiError,
-    SimulationError as SimulationError,
-)
+from .automatic import fit as fit
+from .automatic import infer as infer
+from .diagnostics.calibration import Calibration as Calibration
+from .diagnostics.calibration import calibrate as calibrate
+from .diagnostics.verdict import Finding as Finding
+from .diagnostics.verdict import Report as Report
+from .diagnostics.verdict import check as check
+from .distributions import Bernoulli as Bernoulli
+from .distributions import Beta as Beta
+from .distributions import Binomial as Binomial
+from .distributions import Categorical as Categorical
+from .distributions import Cauchy as Cauchy
+from .distributions import Dirichlet as Dirichlet
+from .distributions import Distribution as Distribution
+from .distributions import Exponential as Exponential
+from .distributions import Flat as Flat
+from .distributions import Gamma as Gamma
+from .distributions import HalfCauchy as HalfCauchy
+from .distributions import HalfNormal as HalfNormal
+from .distributions import InverseGamma as InverseGamma
+from .distributions import Laplace as Laplace
+from .distributions import LogNormal as LogNormal
+from .distributions import MultivariateNormal as MultivariateNormal
+from .distributions import NegativeBinomial as NegativeBinomial
+from .distributions import Normal as Normal
+from .distributions import Poisson as Poisson
+from .distributions import StudentT as StudentT
+from .distributions import TruncatedNormal as TruncatedNormal
+from .distributions import Uniform as Uniform
+from .errors import InferenceError as InferenceError
+from .errors import ModelError as ModelError
+from .errors import ObservationError as ObservationError
+from .errors import OutOfRangeError as OutOfRangeError
+from .errors import SbiError as SbiError
+from .errors import SimulationError as SimulationError
 from .estimators.fitted import Fitted as Fitted
 from .estimators.likelihood import nle as nle
 from .estimators.posterior import npe as npe
 from .joint import Model as Model
-from .model.nodes import Factor as Factor, Node as Node, Simulator as Simulator, each as each
-from .networks.flows import maf as maf, spline_flow as spline_flow
+from .model.nodes import Factor as Factor
+from .model.nodes import Node as Node
+from .model.nodes import Simulator as Simulator
+from .model.nodes import each as each
+from .networks.flows import maf as maf
+from .networks.flows import spline_flow as spline_flow
 from .networks.mixture import mixture_flow as mixture_flow
 from .posterior.posterior import Posterior as Posterior
 from .report import plot as plot
 from .samplers.direct import direct as direct
-from .samplers.mcmc import nuts as nuts, slice_sampler as slice_sampler
+from .samplers.mcmc import nuts as nuts
+from .samplers.mcmc import slice_sampler as slice_sampler
 from .samplers.smc import smc as smc
 from .sampling import sample as sample
 from .sequential import run_sequential as run_sequential
 from .simulation.dataset import Dataset as Dataset
 from .simulation.forward import simulate as simulate
-from .simulation.proposal import truncated as truncated, widened as widened
+from .simulation.proposal import truncated as truncated
+from .simulation.proposal import widened as widened

@@ -18,6 +18,8 @@ from sbi_core.simulation.dataset import Dataset
 from sbi_core.simulation.proposal import widened
 
 SIMULATIONS = 10_000
+FEWEST_FOR_ROUNDS = 250
+MOST_FOR_NLE = 50
 
 
 @float64
@@ -29,7 +31,19 @@ def fit(
     observed: Iterable[str] | None = None,
     parameters: Iterable[str] | None = None,
 ) -> Fitted:
-    """Train an estimator on simulations."""
+    """Train an estimator on simulations. Without one, `notes` says which was chosen.
+
+    By default the outputs are the bound variables or, if there are none, the leaves; and the
+    parameters are the random variables above them. Other parameters are marginalised.
+
+    >>> import sbi_core as sc
+    >>> model = sc.Model(t=sc.Normal(0, 1), y=sc.Simulator(lambda rng, t: rng.normal(t, 1)))
+    >>> fitted = sc.fit(1, model, sc.simulate(0, model, 5000), sc.npe(steps=200))
+    >>> print(f"{sc.sample(2, fitted.given(y=2.0))['t'].std():.1f}")
+    0.7
+    """
+    if not isinstance(model, Model) or not isinstance(data, Dataset):
+        raise SbiError("fit takes a seed, a Model, and the Dataset that sc.simulate gave.")
     rng = generator(key)
     names, examples = prepare(model, data, observed, parameters)
     estimator, notes = (estimator, ()) if estimator else _choose(examples)
@@ -59,12 +73,20 @@ def infer(
         return sample(key, bound, draws=draws)
     simulations = SIMULATIONS if simulations is None else simulations
     require_count("simulations", simulations, least=FEWEST_RUNS)
-    early = [simulations // 5] * 3 if simulations >= 250 else []
-    plan = Plan([*early, simulations - sum(early)], _choose, None, widened())
-    return run_rounds(generator(key), bound, plan, draws, workers, extrapolate)
+    early = [simulations // 5] * 3 if simulations >= FEWEST_FOR_ROUNDS else []
+    sizes = [*early, simulations - sum(early)]
+    posterior = run_rounds(
+        generator(key), bound, Plan(sizes, _choose, None, widened()), draws, workers, extrapolate
+    )
+    note = (
+        f"Chose {len(sizes)} round(s), of {' + '.join(f'{size:,}' for size in sizes)} simulations."
+    )
+    return replace(posterior, notes=(note, *posterior.notes))
 
 
 def _choose(examples: Examples) -> tuple[Estimator, tuple[str, ...]]:
-    if len(examples.encoding.informative) <= 50:
-        return nle(), ("Chose nle().",)
-    return npe(), ("Chose npe().",)
+    """A likelihood learns more from each run, but its error grows with every output."""
+    outputs = len(examples.encoding.informative)
+    if outputs <= MOST_FOR_NLE:
+        return nle(), (f"Chose nle(), the more accurate for few outputs ({outputs}).",)
+    return npe(), (f"Chose npe(), the more accurate for many outputs ({outputs:,}).",)

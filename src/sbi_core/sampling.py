@@ -1,6 +1,7 @@
 """Drawing a posterior from a model or a fit, with the checks that cost nothing."""
 
 import copy
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -45,7 +46,8 @@ def sample(
     require_draws(sampler, draws)
     if not isinstance(bound, Model | Fitted):
         raise SbiError(f"sample takes a Model or a Fitted, but got a {type(bound).__name__}.")
-    rng, cases = generator(key), bound.separate()
+    rng = generator(key)
+    cases: Sequence[Model | Fitted] | None = bound.separate()
     if cases is None:
         return _sample(rng, bound, sampler, draws, extrapolate)
 

@@ -17,12 +17,11 @@ from sbi_core.runtime.execution import float64
 from sbi_core.runtime.seeds import Seed, generator
 from sbi_core.samplers.sampler import Sampler
 from sbi_core.sampling import DRAWS, require_draws, sample
+from sbi_core.simulation.dataset import Dataset
 from sbi_core.simulation.forward import simulate
-from sbi_core.simulation.proposal import Focus, widened
+from sbi_core.simulation.proposal import Focus, Proposal, widened
 
 INTERIM_DRAWS = 4000
-INTERIM_EFFORT = 0.4
-"""The share of full training for a fit that only steers the next round."""
 
 
 class Plan(NamedTuple):
@@ -76,7 +75,9 @@ def run_rounds(
         raise ObservationError(
             "Rounds serve one observation. For several, use sc.fit and sc.sample."
         )
-    data, proposal, records = None, None, []
+    data: Dataset | None = None
+    proposal: Proposal | None = None
+    records = []
     for index, size in enumerate(plan.sizes):
         last = index == len(plan.sizes) - 1
         simulating, fitting, sampling, focusing = rng.spawn(4)
@@ -85,7 +86,7 @@ def run_rounds(
         if not last and np.sum(~data.failed_in(bound.roles.observed)) < FEWEST_RUNS:
             continue  # Too few runs have succeeded to steer by, so the next are from the prior too.
         observed, examples = prepare(bound, data)
-        examples = replace(examples, effort=1.0 if last else INTERIM_EFFORT)
+        examples = replace(examples, planned=sum(plan.sizes))
         estimator, notes = plan.choose(examples)
         fitted = replace(
             fit_examples(fitting, bound, data, estimator, observed, examples), notes=notes

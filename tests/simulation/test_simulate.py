@@ -148,7 +148,7 @@ def test_a_jitted_simulator_runs_in_float64():
     np.testing.assert_allclose(data["y"] - 1e9, data["t"], atol=1e-6)
 
 
-def test_new_sizes_and_bound_values_compile_nothing():
+def test_new_sizes_and_bound_values_compile_nothing(compilations):
     traces = []
 
     def simulator(key, t, c, x, gain, shape):
@@ -158,17 +158,10 @@ def test_new_sizes_and_bound_values_compile_nothing():
     def run(n, c, x, gain):
         return sc.simulate(0, model.given(c=c, x=x, gain=gain, y=x, shape=np.shape(x)), n)
 
-    def listen(event, *_, **__):
-        compilations.extend([event] * event.endswith("backend_compile_duration"))
-
-    model, compilations = sc.Model(t=sc.Normal(0, 1), c=sc.Flat(), y=sc.Simulator(simulator)), []
-    jax.monitoring.register_event_duration_secs_listener(listen)
-    try:
-        run(10, 1, np.ones(3), 2.0)
-        first = len(compilations)
-        data = run(1700, 0.0, np.arange(3.0), np.float64(3))
-    finally:
-        jax.monitoring.unregister_event_duration_listener(listen)
+    model = sc.Model(t=sc.Normal(0, 1), c=sc.Flat(), y=sc.Simulator(simulator))
+    run(10, 1, np.ones(3), 2.0)
+    first = len(compilations)
+    data = run(1700, 0.0, np.arange(3.0), np.float64(3))
     assert len(traces) == 1 and len(compilations) == first > 0
     np.testing.assert_allclose(data["y"], 3 * data["t"][:, None] * np.arange(3))
 

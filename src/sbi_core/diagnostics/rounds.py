@@ -31,9 +31,8 @@ def missed_mass(rng: Generator, fitted: Fitted) -> Finding:
     Runs from the prior are chosen by their outputs alone, so each one's parameters must be a
     plausible draw from the posterior of its own outputs, whatever later rounds did.
     """
-    examples, sources = fitted.examples, fitted.data.sources
-    from_prior = np.repeat([p is None for _, p in sources], [count for count, _ in sources])
-    rows = np.flatnonzero(from_prior[examples.succeeded])
+    examples = fitted.examples
+    rows = np.flatnonzero(examples.from_prior[examples.succeeded])
     if len(rows) < NEAREST:
         return Finding("missed mass", "not checked", "Too few runs came from the prior.", ADVICE)
     scaling, outputs = examples.encoding.scaling, examples.outputs

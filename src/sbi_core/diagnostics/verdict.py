@@ -2,7 +2,7 @@
 
 import html
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -77,7 +77,7 @@ class Report:
         )
         return f"No check found a fault.{skipped}"
 
-    def plots(self) -> "dict[str, Figure]":
+    def plots(self) -> "Mapping[str, Figure]":
         """Every plot that there is evidence for, by name."""
         from sbi_core.report.plot import of_report
 
@@ -127,7 +127,7 @@ def check(
     if fitted and not posterior and set(fitted.observed) <= fitted.model.bound.keys():
         posterior = sample(rng, fitted, draws=4000, extrapolate=True)
 
-    findings = list(routine_findings(fitted, posterior and posterior.z)) if fitted else []
+    findings = list(routine_findings(fitted, posterior.z if posterior else None)) if fitted else []
     runs, predictive, calibration = min(simulations // 3, 500) if posterior else 0, None, None
     if posterior:
         findings += _sampling_findings(rng, posterior)

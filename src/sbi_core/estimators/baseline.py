@@ -33,7 +33,9 @@ class Baseline(NamedTuple):
 
         scores = [errors(_filters(whole - held_out, first, p), held_out) for p in PENALTIES]
         chosen = np.argmin(scores, axis=0)
-        filters = sum(_filters(whole, first, PENALTIES[i]) * (chosen == i) for i in set(chosen))
+        filters: Any = sum(
+            _filters(whole, first, PENALTIES[i]) * (chosen == i) for i in set(chosen)
+        )
         scale = np.sqrt(errors(filters, whole).clip(1e-12))
         mixing = filters[first:]
         earlier = np.eye(len(scale)) - mixing

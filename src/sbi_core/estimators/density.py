@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import flax.linen as nn
@@ -81,19 +81,19 @@ class Density:
 
 @dataclass(frozen=True)
 class Learner:
-    """A network, how many of them to train, and how."""
+    """A network, how many of them to train, and how. With 0 members, `sized` chooses."""
 
     network: Network
     members: int
     training: Training
 
     def __post_init__(self) -> None:
-        require_count("members", self.members, most=100)
+        require_count("members", self.members, least=0, most=100)
 
     @staticmethod
     def configured(network: Network | None, members: int | None, training: Any) -> "Learner":
         """From the arguments of `npe` and `nle`."""
-        members = (1 if network else 2) if members is None else members
+        members = (1 if network else 0) if members is None else members
         return Learner(network or mixture_flow(), members, Training(**training))
 
     def learn(
@@ -136,10 +136,10 @@ class Learner:
         stacked = jax.tree.map(lambda *weights: np.stack(weights), *members)
         return Density(objective, jax.device_put(stacked), baseline), list(losses)
 
-    def shortened(self, share: float, rows: int) -> "Learner":
-        """The same, for a share of the steps."""
-        steps = max(1, int(share * self.training.steps_for(rows)))
-        return replace(self, training=replace(self.training, steps=steps))
+    def sized(self, rows: int, effort: float = 1.0) -> "Learner":
+        """This learner with the defaults for so many rows, and a share of the steps."""
+        members = self.members or (4 if rows <= 3000 else 2)
+        return Learner(self.network, members, self.training.sized(rows, effort))
 
 
 def _example(baseline: Baseline, cells: Cells, context: Any) -> tuple[Cells, Any]:

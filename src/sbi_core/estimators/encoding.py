@@ -77,8 +77,8 @@ class Encoding:
     informative: np.ndarray
 
     @staticmethod
-    def fit(x: np.ndarray) -> "Encoding":
-        scaling = Scaling.fit(x)
+    def fit(x: np.ndarray, typical: np.ndarray | None = None) -> "Encoding":
+        scaling = Scaling.fit(x, typical)
         found = {index: Atoms.find(column) for index, column in enumerate(scaling(x).T)}
         return Encoding(scaling, {i: a for i, a in found.items() if a is not None}, _informative(x))
 
@@ -102,7 +102,7 @@ def _informative(x: np.ndarray) -> np.ndarray:
     centred = np.column_stack([np.ones(len(x)), centred / _typical_size(centred)])
     centred /= np.abs(centred).max(1, keepdims=True)
     basis, kept = np.empty((centred.shape[1], 0)), []
-    for index, column in enumerate(np.linalg.qr(centred, mode="r").T):
+    for index, column in enumerate(np.transpose(np.linalg.qr(centred, mode="r"))):
         residual = column - basis @ (basis.T @ column)
         residual -= basis @ (basis.T @ residual)
         if np.linalg.norm(residual) > 1e-10 * np.linalg.norm(column):

@@ -21,20 +21,28 @@ class Examples:
         z: the latents.
         parameters: the same parameters in the user's units.
         log_ratio: for rows of latents, the log density of the proposals less that of the prior.
+        from_prior: which runs belong to a round that had no proposal.
         succeeded: which runs gave finite outputs.
         outputs: the outputs of those runs alone.
         encoding: the preprocessing fitted to `outputs`.
-        effort: the share of the usual training to spend; less for a fit that only steers a round.
+        planned: the number of runs after the last round. Estimators size themselves by it, so
+            that every round runs the same compiled code.
     """
 
     space: LatentSpace
     z: np.ndarray
     parameters: np.ndarray
     log_ratio: Callable[[np.ndarray], np.ndarray]
+    from_prior: np.ndarray
     succeeded: np.ndarray
     outputs: np.ndarray
     encoding: Encoding
-    effort: float = 1.0
+    planned: int
+
+    @property
+    def effort(self) -> float:
+        """The share of the usual training to spend: less, for a fit that only steers a round."""
+        return 1.0 if len(self.z) == self.planned else 0.4
 
 
 class Surrogate(NamedTuple):

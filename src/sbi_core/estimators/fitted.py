@@ -155,9 +155,11 @@ def prepare(
     def log_ratio(z: np.ndarray) -> np.ndarray:
         return data.log_ratio(z, space.log_prior_rows(z)) if data.proposal else np.zeros(len(z))
 
-    values = table(data.values, space.names)
+    z, values = data.z(space.names), table(data.values, space.names)
+    from_prior = np.concatenate([np.full(count, source is None) for count, source in data.sources])
+    encoding = Encoding.fit(x, from_prior[succeeded])
     return outputs, Examples(
-        space, data.z(space.names), values, log_ratio, succeeded, x, Encoding.fit(x)
+        space, z, values, log_ratio, from_prior, succeeded, x, encoding, len(z)
     )
 
 

@@ -14,7 +14,7 @@ from sbi_core.estimators.density import Density, Learner, Network
 from sbi_core.estimators.encoding import UNBOUNDED, Cells
 from sbi_core.estimators.estimator import Examples, Surrogate
 from sbi_core.estimators.scaling import Scaling
-from sbi_core.estimators.training import Training
+from sbi_core.estimators.training import Losses, Training
 from sbi_core.model.latent import LatentSpace
 from sbi_core.model.target import Target
 from sbi_core.networks.mixture import mixture_flow
@@ -35,15 +35,15 @@ class NLE:
                 f"nle() takes up to {MOST_OUTPUTS:,} outputs, but there are {cells.x.shape[1]:,}. "
                 "Use npe(), or summarise them."
             )
-        scaling = Scaling.fit(examples.parameters)
+        scaling = Scaling.fit(examples.parameters, examples.from_prior)
         context = scaling(examples.parameters)
-        density, success, losses = None, [], []
+        density, success, losses = None, [], list[Losses]()
         if cells.x.size:
-            learner = self.learner.shortened(examples.effort, len(cells.x))
+            learner = self.learner.sized(examples.planned, examples.effort)
             density, losses = learner.learn(rng, cells, context[examples.succeeded])
         if not examples.succeeded.all():
             # Without this term, parameters that mostly fail would look as good as any others.
-            learner = Learner(mixture_flow(32, 1, 32, 2), 2, Training())
+            learner = Learner(mixture_flow(32, 1, 32, 2), 2, Training()).sized(examples.planned)
             chance, history = learner.learn(rng, _outcome(examples.succeeded[:, None]), context)
             success = [Partial(_log_likelihood, chance, scaling, _outcome(np.array([True])))]
             losses = losses or history
@@ -66,7 +66,8 @@ def nle(network: Network | None = None, members: int | None = None, **training: 
 
     Args:
         network: `mixture_flow()` by default; `maf()`, `spline_flow()` or your own.
-        members: the size of the ensemble: 2 of the default network, 1 of any other.
+        members: the size of the ensemble: by default 1 of a network that you name, and otherwise 2,
+            or 4 for up to 3,000 simulations.
         training: `steps`, `batch_size`, `validation`, `patience` or `optimizer`; see `Training`.
     """
     return NLE(Learner.configured(network, members, training))

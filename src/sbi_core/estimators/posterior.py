@@ -33,11 +33,11 @@ class NPE:
 
         z, context = Cells(examples.z[examples.succeeded]), context_of(examples.outputs)
         log_ratio = examples.log_ratio(z.x)
-        learner = self.learner.shortened(examples.effort, len(context))
+        learner = self.learner.sized(examples.planned, examples.effort)
         if np.ptp(log_ratio) == 0:
             density, losses = learner.learn(rng, z, context)
         else:
-            pilot, _ = learner.shortened(0.3, len(context)).learn(rng, z, context)
+            pilot, _ = learner.sized(examples.planned, 0.3).learn(rng, z, context)
             importance = _importance(rng, examples, pilot, context, log_ratio)
             density, losses = learner.learn(rng, z, context, importance, pilot)
 

@@ -1,20 +1,21 @@
 """A smooth map per column that takes any scale, offset or tail to about a standard normal."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-LEVELS = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 0.5, 0.8, 0.95, 1.0)
-WORTHWHILE = 0.03
-"""A warp must raise the squared correlation with normal scores by this much, since it bends the
-linear relations that are the easiest to learn."""
+SHIFTS = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 0.5, 0.8, 0.95, 1.0)
+"""Quantiles of the distance from one end, at which a shifted logarithm may start."""
+BULKS = (0.9, 0.97, 0.995)
+"""Shares of the data that stay on a linear scale when both tails are tamed."""
 
 
 class Scaling(NamedTuple):
     """`(asinh((x - centre) / width) - mean) / sd`, by column, for NumPy or traced arrays.
 
-    A huge width makes it linear, a centre just outside the data a logarithm, and a central one
+    A huge width makes it linear, a centre outside the data a logarithm, and a central one
     tames two heavy tails. Every candidate is built from the column's own quantiles, so a change
     of units changes nothing.
 
@@ -29,12 +30,21 @@ class Scaling(NamedTuple):
     sd: Any
 
     @staticmethod
-    def fit(x: np.ndarray) -> "Scaling":
+    def fit(x: np.ndarray, typical: np.ndarray | None = None) -> "Scaling":
+        """Fit to rows. The warps are judged on the `typical` ones, if there are enough of them.
+
+        Those are the runs from the prior: rounds pile runs into a peak, whose shape says nothing
+        of a column's natural scale.
+        """
+        sample = x if typical is None or typical.sum() < 100 else x[typical]
         # Order statistics that are dense in the tails, each weighted by the rows it stands for.
-        ranks = np.unique(np.round(ndtr(np.linspace(-5, 5, 101)) * (len(x) - 1)).astype(int))
+        ranks = np.unique(np.round(ndtr(np.linspace(-5, 5, 101)) * (len(sample) - 1)).astype(int))
         weights = np.gradient(ranks) if len(ranks) > 1 else np.ones(1)
-        scores = ndtri((ranks + 0.5) / len(x))
-        warps = [_best_warp(np.sort(column), ranks, weights, scores) for column in x.T]
+        scores = ndtri((ranks + 0.5) / len(sample))
+        warps = [
+            _best_warp(np.sort(column), np.sort(some)[ranks], weights, scores)
+            for column, some in zip(x.T, sample.T, strict=True)
+        ]
         centre, width = np.reshape(warps, (-1, 2)).T
         warped = np.arcsinh((x - centre) / width)
         sd = warped.std(0)
@@ -45,23 +55,35 @@ class Scaling(NamedTuple):
 
 
 def _best_warp(
-    ordered: np.ndarray, ranks: np.ndarray, weights: np.ndarray, scores: np.ndarray
+    ordered: np.ndarray, points: np.ndarray, weights: np.ndarray, scores: np.ndarray
 ) -> tuple[float, float]:
-    low, median, high = ordered[0], ordered[len(ordered) // 2], ordered[-1]
-    if low == high:
-        return low, 1.0
-    above, around, below = (_distances(ordered, point) for point in (low, median, high))
-    centres = np.concatenate([[median], low - above, high + below, np.full(len(around), median)])
-    widths = np.concatenate([[1e3 * (high - low)], above / 4, below / 4, around])
+    """The candidate whose order statistics correlate best with normal scores, less its cost."""
+    if ordered[0] == ordered[-1]:
+        return ordered[0], 1.0
+    centres, widths, costs = np.transpose(list(_candidates(ordered)))
     with np.errstate(all="ignore"):  # Candidates that overflow get no score.
-        warped = np.arcsinh((ordered[ranks] - centres[:, None]) / widths[:, None])
+        warped = np.arcsinh((points - centres[:, None]) / widths[:, None])
         warped -= np.average(warped, axis=1, weights=weights)[:, None]
         fit = (warped @ (weights * scores)) ** 2 / (warped**2 @ weights * (scores**2 @ weights))
-    fit[0] += WORTHWHILE
-    best = np.nanargmax(np.round(fit, 6))
+    best = np.argmax(np.round(np.nan_to_num(fit) - costs, 6))
     return centres[best], widths[best]
 
 
-def _distances(ordered: np.ndarray, point: float) -> np.ndarray:
+def _candidates(ordered: np.ndarray) -> Iterator[tuple[float, float, float]]:
+    """Centres, widths and costs. Models tend to be simple on a linear or a log scale, so any
+    other warp must earn the bend that it adds."""
+    low, median, high = ordered[0], ordered[len(ordered) // 2], ordered[-1]
+    yield median, 1e3 * (high - low), 0.0
+    if one_sign := low > 0 or high < 0:
+        yield 0.0, 1e-3 * min(abs(low), abs(high)), 0.01
+    for end, outwards in ((low, -1), (high, 1)):
+        yield from (
+            (end + outwards * d, d / 4, 0.3 if one_sign else 0.08)
+            for d in _distances(ordered, end, SHIFTS)
+        )
+    yield from ((median, d, 0.3) for d in _distances(ordered, median, BULKS))
+
+
+def _distances(ordered: np.ndarray, point: float, levels: tuple[float, ...]) -> np.ndarray:
     distances = np.sort(np.abs(ordered[ordered != point] - point), kind="stable")
-    return distances[(np.array(LEVELS) * (len(distances) - 1)).astype(int)]
+    return distances[(np.array(levels) * (len(distances) - 1)).astype(int)]

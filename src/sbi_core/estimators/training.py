@@ -1,8 +1,9 @@
 """The one training loop: any loss, on compiled chunks of optax steps."""
 
 import functools
+import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol
 
 import jax
@@ -13,10 +14,11 @@ from jax import Array
 from numpy.random import Generator
 
 from sbi_core.errors import InferenceError, SbiError, require_count
+from sbi_core.estimators.optimizer import default_optimizer
 from sbi_core.runtime.execution import checkpoint
 from sbi_core.runtime.seeds import key_words
 
-CHUNK = 50
+CHUNK = 25
 """Steps per compiled call. Batches are gathered outside it, so no size of data recompiles."""
 
 
@@ -34,27 +36,31 @@ class Training:
 
     Attributes:
         steps: the most steps; by default they grow with the square root of the data.
-        batch_size: rows per step.
+        batch_size: rows per step; by default from 32 to 256, since small batches overfit less.
         validation: the share of rows held out to choose the best checkpoint.
-        patience: stop after this share of `steps` has passed without a better checkpoint.
+        patience: stop when there has been no better checkpoint for this share of `steps`, plus
+            three times that share of the steps to the best one.
         optimizer: any optax optimiser, used as it is. The default is Muon for hidden matrices and
             Adam elsewhere, with a short warm-up and a linear decay to zero.
     """
 
     steps: int | None = None
-    batch_size: int = 256
+    batch_size: int | None = None
     validation: float = 0.1
-    patience: float = 0.3
+    patience: float = 0.15
     optimizer: optax.GradientTransformation | None = None
 
     def __post_init__(self) -> None:
         require_count("steps", 1 if self.steps is None else self.steps)
-        require_count("batch_size", self.batch_size, most=100_000)
+        require_count("batch_size", 1 if self.batch_size is None else self.batch_size, most=100_000)
         if not 0 < self.validation < 1:
             raise SbiError(f"validation is a share between 0 and 1, but got {self.validation}.")
 
-    def steps_for(self, rows: int) -> int:
-        return CHUNK * -(-(self.steps or int(25 * rows**0.5)) // CHUNK)
+    def sized(self, rows: int, effort: float = 1.0) -> "Training":
+        """These settings with the defaults for so many rows, and a share of the steps."""
+        steps = self.steps or max(1500, 25 * rows**0.5)
+        batch_size = self.batch_size or 2 ** int(np.clip(np.round(np.log2(rows / 40)), 5, 8))
+        return replace(self, steps=CHUNK * math.ceil(effort * steps / CHUNK), batch_size=batch_size)
 
 
 class Losses(NamedTuple):
@@ -81,40 +87,42 @@ def train(
     the training and the held-out rows. `done` is told each share of the work as it finishes.
     """
     rows, held_out = split
-    steps, size = settings.steps_for(len(importance)), settings.batch_size
-    optimizer = settings.optimizer or _default_optimizer()
+    sized: Any = settings.sized(len(importance))
+    steps, size, chances = sized.steps, sized.batch_size, np.cumsum(importance[rows])
+    optimizer = settings.optimizer or default_optimizer()
 
     def gather(index: np.ndarray) -> Any:
         return jax.tree.map(lambda array: array[index], examples)
 
     def held_out_loss(weights: Any) -> float:
-        padded = np.resize(held_out, (-(-len(held_out) // 512), 512))
+        padded = np.resize(held_out, (math.ceil(len(held_out) / 256), 256))
         losses = np.concatenate([_losses(objective, weights, gather(block)) for block in padded])
         return np.average(losses[: len(held_out)], weights=importance[held_out])
 
     with jax.enable_x64(False):
         state = _start(objective, optimizer, key_words(rng, 2).ravel(), gather(rows[0]))
         state = state if start is None else state._replace(weights=start, average=start)
-        best, best_loss, best_step, history = None, np.inf, 0, []
-        chances = importance[rows] / importance[rows].sum()
+        # The untrained network is a candidate too: the linear fit may be all that there is.
+        best, best_loss, best_step, history = state.average, held_out_loss(state.average), 0, []
         for step in range(CHUNK, steps + 1, CHUNK):
             checkpoint()
             # Systematic sampling: each chunk holds every row about as often as its weight asks.
             points = (np.arange(CHUNK * size) + rng.random()) / (CHUNK * size)
-            index = rows[np.searchsorted(np.cumsum(chances)[:-1], points)]
+            index = rows[np.searchsorted(chances, points * chances[-1])]
             batches = gather(rng.permutation(index).reshape(CHUNK, size))
-            now = np.arange(step - CHUNK, step, dtype=np.float32) + 1
-            rates = np.minimum(now / 30, 1) * (1 - (now - 1) / steps)
-            rates = rates if settings.optimizer is None else np.ones_like(rates)
-            forgetting = np.maximum(EMA / (now + EMA - 1), 1 / 500)
-            state, loss = _chunk(objective, optimizer, state, (batches, rates, forgetting))
-            history.append((step, float(loss), held_out_loss(state.average)))
+            schedule = _schedule(step, steps, decaying=settings.optimizer is None)
+            state, loss = _chunk(objective, optimizer, state, (batches, *schedule))
             done(CHUNK / steps)
+            if (steps - step) // CHUNK % (1 + step // 500):
+                continue  # Late checkpoints differ less, so fewer of them are scored.
+            history.append((step, float(loss), held_out_loss(state.average)))
             if history[-1][2] < best_loss:
                 best, best_loss, best_step = state.average, history[-1][2], step
-            if step - best_step > settings.patience * steps or not np.isfinite(loss):
+            if step - best_step > settings.patience * (steps + 3 * best_step) or not np.isfinite(
+                loss
+            ):
                 break
-    if best is None or not np.isfinite(loss):
+    if not np.isfinite([loss, best_loss]).all():
         raise InferenceError(
             f"The loss was not finite after {step} steps. If the network or the optimiser is your "
             "own, check that its density is finite, or lower the learning rate."
@@ -123,9 +131,11 @@ def train(
     return best, Losses(*map(np.array, zip(*history, strict=True)))
 
 
-import os
-
-EMA = float(os.environ.get("EMA", 5))
+def _schedule(last: int, steps: int, decaying: bool) -> tuple[np.ndarray, np.ndarray]:
+    """For each step of a chunk, the factor on its update and its share in the average."""
+    now = np.arange(last - CHUNK, last, dtype=np.float32)
+    rates = np.minimum((now + 1) / 30, 1) * (1 - now / steps) if decaying else np.ones_like(now)
+    return rates, np.maximum(5 / (now + 5), 1 / 500)
 
 
 class _State(NamedTuple):
@@ -160,24 +170,3 @@ def _chunk(objective: Objective, optimizer: Any, state: _State, steps: Any) -> t
 
     state, losses = jax.lax.scan(step, state, steps)
     return state, jnp.mean(losses)
-
-
-@functools.cache
-def _default_optimizer() -> optax.GradientTransformation:
-    def hidden_matrices(weights: Any) -> Any:
-        matrix = optax.contrib.MuonDimensionNumbers(-2, -1)
-        return jax.tree.map(
-            lambda w: matrix if w.ndim > 1 and min(w.shape[-2:]) >= 32 else None, weights
-        )
-
-    E = lambda k, v: float(os.environ.get(k, v))
-    muon = optax.contrib.muon(
-        E("LR", 0.03),
-        ns_steps=int(E("NS", 3)),
-        weight_decay=E("WD", 0.1),
-        adam_learning_rate=E("ALR", 0.02),
-        adam_weight_decay=E("AWD", 0),
-        adam_b2=0.99,
-        muon_weight_dimension_numbers=hidden_matrices,
-    )
-    return optax.chain(optax.clip_by_global_norm(E("CLIP", 5.0)), muon)

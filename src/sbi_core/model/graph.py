@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from sbi_core.distributions import Distribution, as_distribution
 from sbi_core.errors import ModelError, SbiError
 from sbi_core.model.nodes import STREAMS, Factor, Node, Simulator
+from sbi_core.runtime.constants import with_own_arrays
 
 
 class Graph:
@@ -87,7 +88,7 @@ class Vertex:
         if not callable(self.rule):
             return self.rule  # type: ignore[return-value]
         with blaming(self.name):
-            result = self.rule(**self.arguments(values))
+            result = with_own_arrays(self.rule)(**self.arguments(values))
             if isinstance(result, Factor):
                 return result
             if (distribution := as_distribution(result)) is None:

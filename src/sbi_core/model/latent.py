@@ -20,7 +20,6 @@ from sbi_core.distributions import Distribution
 from sbi_core.errors import ModelError, quoted
 from sbi_core.model.bindings import Arguments
 from sbi_core.model.graph import Graph
-from sbi_core.model.impossible import describe_row
 from sbi_core.model.impossible import require_possible
 from sbi_core.model.nodes import Factor
 from sbi_core.runtime.execution import in_blocks

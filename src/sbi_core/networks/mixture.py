@@ -72,7 +72,11 @@ class AutoregressiveMixture(nn.Module):
     def __call__(self, context: Array) -> tuple[Array, Weights]:
         """The trunk's features, and the heads' weights stacked along a leading axis."""
         dense = functools.partial(nn.Dense, self.width, kernel_init=_uniform(1.0))
-        features = dense(bias_init=_uniform(0.5, fan_in=1))(context)
+        # The default optimiser prunes the inputs of weights named sparse. Among many inputs some
+        # are noise, but among a few even the faint ones tend to matter.
+        name = "sparse_reading" if len(context) > 48 else "reading"
+        features = context @ self.param(name, _uniform(1.0), (len(context), self.width))
+        features += self.param("bias", _uniform(0.5, fan_in=1), (self.width,))
         for _ in range(self.depth):
             features += dense()(nn.silu(features))
 
@@ -83,7 +87,7 @@ class AutoregressiveMixture(nn.Module):
         outputs, zeros = 3 * self.components + 2, nn.initializers.zeros
         return features, {
             "features": stacked("features", _uniform(0.7), self.width, self.head),
-            "earlier": stacked("earlier", _uniform(0.7), self.size, self.head) * earlier,
+            "earlier": stacked("sparse_earlier", _uniform(0.7), self.size, self.head) * earlier,
             "first_bias": stacked("first_bias", _uniform(0.5, fan_in=1), self.head),
             "hidden": stacked("hidden", _uniform(1.0), self.head, self.head),
             "second_bias": stacked("second_bias", zeros, self.head),

@@ -15,7 +15,7 @@ def to_arviz(posterior: "Posterior") -> Any:
     model = posterior.model
     names = posterior.fitted.observed if posterior.fitted else model.roles.observed
     observed = {name: np.asarray(model.bound[name]) for name in names}
-    groups = {"posterior": posterior.chains, "observed_data": observed}
+    groups: dict[str, Any] = {"posterior": posterior.chains, "observed_data": observed}
     if posterior.raw.divergent is not None:
         groups["sample_stats"] = {"diverging": posterior.raw.divergent}
     shapes = {name: chains.shape[2:] for name, chains in posterior.chains.items()}

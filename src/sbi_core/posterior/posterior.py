@@ -268,9 +268,12 @@ class Posterior:
         proposal = Mixture.fit(rng, self.z[:: 1 + self.draws // 5000])
         z = proposal.sample(rng, 20_000)
         log_weights = np.add(*self.target.score_rows(z)) - proposal.log_prob(z)
-        if (k := convergence.pareto_k(log_weights)) > 0.7:
-            raise SbiError(f"This posterior's density cannot be normalised (Pareto k is {k:.2f}).")
-        return np.logaddexp.reduce(log_weights) - np.log(len(z))
+        log_total = np.logaddexp.reduce(log_weights)
+        if np.exp(2 * (log_weights - log_total)).sum() > 1 / LEAST_ESS:
+            raise SbiError(
+                "This posterior has too many dimensions for its density to be normalised."
+            )
+        return log_total - np.log(len(z))
 
 
 def readable(number: float) -> str:

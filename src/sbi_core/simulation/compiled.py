@@ -15,6 +15,7 @@ from sbi_core.model.bindings import Arguments
 from sbi_core.model.graph import Vertex, blaming
 from sbi_core.model.impossible import finite_rows, require_possible
 from sbi_core.model.nodes import Factor, Simulator
+from sbi_core.runtime.constants import with_own_arrays
 from sbi_core.runtime.execution import BLOCK, in_blocks
 from sbi_core.runtime.seeds import as_key
 from sbi_core.simulation.records import require_batch, require_room
@@ -70,7 +71,7 @@ def _block(vertex: Vertex, inputs: Arguments, rows: tuple[Array, dict[str, Any]]
 def _run(vertex: Vertex, key: Array, arguments: dict[str, Any]) -> tuple[Any, bool]:
     if isinstance(vertex.rule, Simulator):
         with blaming(vertex.name, SimulationError):
-            output = vertex.rule.function(key, **arguments)
+            output = with_own_arrays(vertex.rule.function)(key, **arguments)
             if isinstance(output, Mapping):
                 return {name: _numbers(value) for name, value in output.items()}, False
             return _numbers(output), False
