@@ -18,7 +18,9 @@ pytestmark = pytest.mark.slow
 def test_neural_likelihood(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "argv", ["example", str(tmp_path)])
     mean, sd = exact_moments()
-    for title, posterior in runpy.run_path(EXAMPLES / "neural_likelihood.py")["posteriors"].items():
+    for title, posterior in runpy.run_path(f"{EXAMPLES}/neural_likelihood.py")[
+        "posteriors"
+    ].items():
         summary = posterior.summary()
         assert (np.abs(summary["mean"] - mean) < 0.1 * sd).all(), title
         np.testing.assert_allclose(summary["sd"], sd, rtol=0.1, err_msg=title)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import Any
 
 from sbi_core.errors import SbiError, require_count
 from sbi_core.estimators.estimator import Estimator, Examples
@@ -9,12 +10,12 @@ from sbi_core.estimators.fitted import FEWEST_RUNS, Fitted, fit_examples, prepar
 from sbi_core.estimators.likelihood import nle
 from sbi_core.estimators.posterior import npe
 from sbi_core.joint import Model
-from sbi_core.posterior.posterior import Posterior
 from sbi_core.runtime.execution import float64
 from sbi_core.runtime.seeds import Seed, generator
-from sbi_core.sampling import DRAWS, sample
+from sbi_core.sampling import DRAWS, require_draws, sample
 from sbi_core.sequential import Plan, run_rounds
 from sbi_core.simulation.dataset import Dataset
+from sbi_core.simulation.forward import simulate
 from sbi_core.simulation.proposal import widened
 
 SIMULATIONS = 10_000
@@ -58,11 +59,11 @@ def infer(
     *,
     workers: int | None = None,
     extrapolate: bool = False,
-) -> Posterior:
-    """From a model with its data bound to a posterior, whose `notes` say what was chosen.
+) -> Any:
+    """From a model with its data bound to a `Posterior`, whose `notes` say what was chosen.
 
     `simulations` is the whole budget, 10,000 by default. A model whose likelihood is known needs
-    none, and is sampled directly.
+    none, and is sampled directly. Observations bound by `sc.each` share one fit, and give a list.
     """
     if not isinstance(bound, Model):
         raise SbiError(
@@ -73,15 +74,16 @@ def infer(
         return sample(key, bound, draws=draws)
     simulations = SIMULATIONS if simulations is None else simulations
     require_count("simulations", simulations, least=FEWEST_RUNS)
+    rng = generator(key)
+    if bound.separate():
+        require_draws(None, draws)
+        fitted = fit(rng, bound, simulate(rng, bound, simulations, workers=workers))
+        return sample(rng, fitted, draws=draws, extrapolate=extrapolate)
     early = [simulations // 5] * 3 if simulations >= FEWEST_FOR_ROUNDS else []
-    sizes = [*early, simulations - sum(early)]
-    posterior = run_rounds(
-        generator(key), bound, Plan(sizes, _choose, None, widened()), draws, workers, extrapolate
-    )
-    note = (
-        f"Chose {len(sizes)} round(s), of {' + '.join(f'{size:,}' for size in sizes)} simulations."
-    )
-    return replace(posterior, notes=(note, *posterior.notes))
+    plan = Plan([*early, simulations - sum(early)], _choose, None, widened())
+    posterior = run_rounds(rng, bound, plan, draws, workers, extrapolate)
+    sizes = " + ".join(f"{size:,}" for size in plan.sizes)
+    return replace(posterior, notes=(f"Chose rounds of {sizes} simulations.", *posterior.notes))
 
 
 def _choose(examples: Examples) -> tuple[Estimator, tuple[str, ...]]:

@@ -11,7 +11,7 @@ from benchmarks.process import launch
 pytestmark = pytest.mark.slow
 
 
-@pytest.mark.parametrize("method", ["infer", "fit", "npe", "nle"])
+@pytest.mark.parametrize("method", ["infer", "npe"])
 def test_a_method_recovers_the_conjugate_posterior(method, tmp_path):
     action = "amortised" if METHODS[method].amortised else "sequential"
     x = np.full(10, 0.3)

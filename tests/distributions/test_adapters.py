@@ -174,7 +174,7 @@ def test_other_discrete_families_can_be_observed_but_not_inferred(geometric):
     assert_allclose(
         np.exp(jax.jit(ours.log_prob)(np.array([-1, 0, 0.5, 1]))), [0, 0.25, 0, 0.1875], rtol=1e-6
     )
-    with pytest.raises(ModelError, match=r"Geometric.*not inferred"):
+    with pytest.raises(ModelError, match=r"Geometric.*not a parameter"):
         ours.from_latent(0.0)
 
 

@@ -1,5 +1,6 @@
 """What happens at the edges: refusals, failed runs, units and recovery."""
 
+import dataclasses
 import functools
 
 import jax
@@ -122,9 +123,12 @@ def test_rounds_recover_from_an_overconfident_first_fit():
         surrogate = sc.nle(steps=1000)(rng, examples)
         if len(examples.z) > 2000:
             return surrogate
-        return surrogate._replace(
-            target=lambda x: surrogate.target(x).times(Partial(_only_positive))
-        )
+
+        def target(x):
+            honest = surrogate.target(x)
+            return dataclasses.replace(honest, terms=(*honest.terms, Partial(_only_positive)))
+
+        return surrogate._replace(target=target)
 
     bound = CASES["two modes in one dimension"].model.given(y=1.0)
     posterior = sc.run_sequential(0, bound, misled_once, rounds=3, simulations=6000)
@@ -166,3 +170,9 @@ def test_an_array_that_the_user_has_run_in_float32_still_works():
     data = sc.simulate(0, model, 1000)
     np.testing.assert_allclose((data["y"] - data["t"][:, None] * weights).std(0), 1, atol=0.1)
     assert compiled(jax.random.key(0), np.float32(0.5)).dtype == np.float32
+
+
+def test_infer_fits_once_for_separate_observations():
+    low, high = sc.infer(0, SHIFT.given(y=sc.each([[-1, -1], [1, 1]])), simulations=1000)
+    assert low.fitted.surrogate is high.fitted.surrogate
+    np.testing.assert_allclose([low["t"].mean(), high["t"].mean()], [-1, 1], atol=0.06)

@@ -91,7 +91,7 @@ def test_more_rounds_compile_nothing(compilations):
     bound, estimator = SIMULATED.given(y=Y), ESTIMATORS["nle"]
     sc.run_sequential(0, bound, estimator, rounds=2, simulations=1000)
     compilations.clear()
-    sc.run_sequential(1, bound.given(y=-Y), estimator, rounds=4, simulations=2700)
+    sc.run_sequential(1, bound.given(y=-Y), estimator, rounds=4, simulations=1300)
     assert compilations == []
 
 

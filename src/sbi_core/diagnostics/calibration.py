@@ -2,11 +2,8 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
-from jax import Array
-from jax.tree_util import Partial
 from numpy.random import Generator
 from scipy.special import ndtri
 
@@ -15,7 +12,6 @@ from sbi_core.errors import ModelError, SimulationError, require_count
 from sbi_core.estimators.fitted import Fitted
 from sbi_core.estimators.scaling import Scaling
 from sbi_core.model.columns import column_names, table
-from sbi_core.model.latent import LatentSpace
 from sbi_core.model.target import Target
 from sbi_core.posterior.posterior import Posterior
 from sbi_core.runtime.execution import concurrently, float64
@@ -24,7 +20,6 @@ from sbi_core.runtime.seeds import Seed, generator
 from sbi_core.samplers.sampler import Sampler, default_sampler
 from sbi_core.samplers.smc import SMC
 from sbi_core.simulation.forward import run_at
-from sbi_core.simulation.proposal import Proposal
 
 FALSE_ALARMS = 0.004
 """For each of the four tests: ranks, coverage, TARP and the local classifier."""
@@ -167,7 +162,7 @@ def calibrate(
     else:
         targets = [model.observing({n: data[n][row] for n in observed}).target() for row in rows]
     if focus:
-        targets = [target.times(Partial(_log_focus, focus)) for target in targets]
+        targets = [replace(target, prior=focus, draw=None) for target in targets]
     return replay(rng, targets, truths[rows], outputs, draws, sampler)
 
 
@@ -182,7 +177,7 @@ def replay(
     """Sample every target through one compiled program, on all cores."""
     chosen = sampler or default_sampler(targets[0])
     if isinstance(chosen, SMC):
-        chosen = replace(chosen, particles=min(chosen.particles, 1000))
+        chosen = replace(chosen, particles=min(chosen.particles, 500))
 
     def one(job: tuple[Generator, Target]) -> np.ndarray:
         stream, target = job
@@ -194,10 +189,6 @@ def replay(
     with progress("Calibrating", len(targets)) as bar:
         z = np.stack([one(first), *concurrently(one, rest)])
     return Calibration(targets, np.concatenate([truths[:, None], z], axis=1), outputs)
-
-
-def _log_focus(proposal: Proposal, space: LatentSpace, z: Array) -> Any:
-    return proposal.log_focus(z, space.log_prior(z))
 
 
 def _rank_of_first(values: np.ndarray) -> np.ndarray:

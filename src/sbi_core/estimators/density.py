@@ -25,6 +25,10 @@ Network = Callable[[int], nn.Module]
 posterior, `sample(key, context)`, each for one example. See `docs/estimators.md`."""
 
 CELL_POINTS = 32
+BRIEF = 0.12
+TIE = 0.01
+"""Unless the full training beats one of a `BRIEF` share of its steps by this many nats on held-out
+rows, the brief one is kept: it is smoother where the runs are sparse."""
 
 
 @dataclass(frozen=True)
@@ -86,6 +90,7 @@ class Learner:
     network: Network
     members: int
     training: Training
+    brief_first: bool = False
 
     def __post_init__(self) -> None:
         require_count("members", self.members, least=0, most=100)
@@ -116,7 +121,7 @@ class Learner:
         # The same rows are held out again when training goes on from `start`.
         order = np.random.default_rng(count).permutation(count)
 
-        def member(job: tuple[int, Generator]) -> tuple[Any, Losses]:
+        def member(training: Training, job: tuple[int, Generator]) -> tuple[Any, Losses]:
             index, stream = job
             rows = np.roll(order, index * held_out)
             return train(
@@ -125,13 +130,23 @@ class Learner:
                 (residuals, context),
                 importance,
                 (rows[held_out:], rows[:held_out]),
-                self.training,
+                training,
                 start and jax.tree.map(lambda weights: weights[index], start.weights),
                 bar.update,
             )
 
-        with progress("Training", self.members) as bar:
-            results = concurrently(member, enumerate(rng.spawn(self.members)))
+        brief = [self.training.sized(count, BRIEF)] * self.brief_first
+        with progress("Training", self.members * (1 + len(brief))) as bar:
+            attempts = [
+                concurrently(
+                    functools.partial(member, training), enumerate(rng.spawn(self.members))
+                )
+                for training in (*brief, self.training)
+            ]
+        scores = [
+            np.mean([losses.validation.min() for _, losses in attempt]) for attempt in attempts
+        ]
+        results = attempts[-1] if scores[-1] < scores[0] - TIE else attempts[0]
         members, losses = zip(*results, strict=True)
         stacked = jax.tree.map(lambda *weights: np.stack(weights), *members)
         return Density(objective, jax.device_put(stacked), baseline), list(losses)
@@ -139,7 +154,8 @@ class Learner:
     def sized(self, rows: int, effort: float = 1.0) -> "Learner":
         """This learner with the defaults for so many rows, and a share of the steps."""
         members = self.members or (4 if rows <= 3000 else 2)
-        return Learner(self.network, members, self.training.sized(rows, effort))
+        brief_first = self.training.steps is None and effort == 1
+        return Learner(self.network, members, self.training.sized(rows, effort), brief_first)
 
 
 def _example(baseline: Baseline, cells: Cells, context: Any) -> tuple[Cells, Any]:

@@ -8,7 +8,7 @@ from scipy.special import ndtr, ndtri
 
 SHIFTS = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 0.5, 0.8, 0.95, 1.0)
 """Quantiles of the distance from one end, at which a shifted logarithm may start."""
-BULKS = (0.9, 0.97, 0.995)
+BULKS = (0.5, 0.75, 0.9, 0.97, 0.995)
 """Shares of the data that stay on a linear scale when both tails are tamed."""
 
 
@@ -42,7 +42,7 @@ class Scaling(NamedTuple):
         weights = np.gradient(ranks) if len(ranks) > 1 else np.ones(1)
         scores = ndtri((ranks + 0.5) / len(sample))
         warps = [
-            _best_warp(np.sort(column), np.sort(some)[ranks], weights, scores)
+            _best_warp(np.sort(column), np.sort(some), ranks, weights, scores)
             for column, some in zip(x.T, sample.T, strict=True)
         ]
         centre, width = np.reshape(warps, (-1, 2)).T
@@ -55,24 +55,28 @@ class Scaling(NamedTuple):
 
 
 def _best_warp(
-    ordered: np.ndarray, points: np.ndarray, weights: np.ndarray, scores: np.ndarray
+    ordered: np.ndarray,
+    sample: np.ndarray,
+    ranks: np.ndarray,
+    weights: np.ndarray,
+    scores: np.ndarray,
 ) -> tuple[float, float]:
     """The candidate whose order statistics correlate best with normal scores, less its cost."""
     if ordered[0] == ordered[-1]:
         return ordered[0], 1.0
-    centres, widths, costs = np.transpose(list(_candidates(ordered)))
+    centres, widths, costs = np.transpose(list(_candidates(ordered, sample)))
     with np.errstate(all="ignore"):  # Candidates that overflow get no score.
-        warped = np.arcsinh((points - centres[:, None]) / widths[:, None])
+        warped = np.arcsinh((sample[ranks] - centres[:, None]) / widths[:, None])
         warped -= np.average(warped, axis=1, weights=weights)[:, None]
         fit = (warped @ (weights * scores)) ** 2 / (warped**2 @ weights * (scores**2 @ weights))
     best = np.argmax(np.round(np.nan_to_num(fit) - costs, 6))
     return centres[best], widths[best]
 
 
-def _candidates(ordered: np.ndarray) -> Iterator[tuple[float, float, float]]:
+def _candidates(ordered: np.ndarray, sample: np.ndarray) -> Iterator[tuple[float, float, float]]:
     """Centres, widths and costs. Models tend to be simple on a linear or a log scale, so any
     other warp must earn the bend that it adds."""
-    low, median, high = ordered[0], ordered[len(ordered) // 2], ordered[-1]
+    low, median, high = ordered[0], sample[len(sample) // 2], ordered[-1]
     yield median, 1e3 * (high - low), 0.0
     if one_sign := low > 0 or high < 0:
         yield 0.0, 1e-3 * min(abs(low), abs(high)), 0.01
@@ -81,7 +85,8 @@ def _candidates(ordered: np.ndarray) -> Iterator[tuple[float, float, float]]:
             (end + outwards * d, d / 4, 0.3 if one_sign else 0.08)
             for d in _distances(ordered, end, SHIFTS)
         )
-    yield from ((median, d, 0.3) for d in _distances(ordered, median, BULKS))
+    if sample[0] < sample[-1]:
+        yield from ((median, d, 0.3) for d in _distances(sample, median, BULKS))
 
 
 def _distances(ordered: np.ndarray, point: float, levels: tuple[float, ...]) -> np.ndarray:

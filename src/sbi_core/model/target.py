@@ -1,16 +1,26 @@
 """Where estimators and samplers meet: a log density over a flat vector."""
 
 import functools
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from typing import Any, Protocol
 
 import jax
 import numpy as np
 from jax import Array
 from jax.tree_util import Partial
+from numpy.random import Generator
 
 from sbi_core.errors import InferenceError, quoted
 from sbi_core.model.latent import LatentSpace
 from sbi_core.runtime.execution import float64, in_blocks
+
+
+class OtherPrior(Protocol):
+    """A pytree that stands in for the prior: its log ratio to the prior, and its draws."""
+
+    def log_focus(self, z: Any, log_prior: Any) -> Any: ...
+
+    def sample(self, rng: Generator, space: LatentSpace, count: int) -> np.ndarray: ...
 
 
 @jax.tree_util.register_dataclass
@@ -26,22 +36,29 @@ class Target:
         draw: if the posterior is normalised and can be drawn from directly, a function from a
             key to some rows of `z`.
         learned: whether a network stands in for any part.
+        prior: what replaces the model's prior, as a proposal does in calibration.
     """
 
     space: LatentSpace
     terms: tuple[Partial, ...] = ()
     draw: Partial | None = None
     learned: bool = field(default=False, metadata={"static": True})
+    prior: OtherPrior | None = None
+
+    def log_prior(self, z: Array) -> Array:
+        own = self.space.log_prior(z)
+        return own + self.prior.log_focus(z, own) if self.prior else own
+
+    def prior_rows(self, rng: Generator, count: int) -> np.ndarray:
+        if self.prior:
+            return self.prior.sample(rng, self.space, count)
+        return self.space.prior_rows(rng, count)
 
     def log_likelihood(self, z: Array) -> Array:
         return sum((term(self.space, z) for term in self.terms), self.space.log_likelihood(z))
 
     def log_density(self, z: Array) -> Array:
-        return self.space.log_prior(z) + self.log_likelihood(z)
-
-    def times(self, term: Partial) -> "Target":
-        """This target with one more term, which direct draws would ignore."""
-        return replace(self, terms=(*self.terms, term), draw=None)
+        return self.log_prior(z) + self.log_likelihood(z)
 
     def score_rows(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The log prior and the log likelihood of each row. An undefined likelihood is zero."""
@@ -65,4 +82,4 @@ class Target:
 
 @jax.jit
 def _scores(target: Target, z: Array) -> tuple[Array, Array]:
-    return jax.vmap(target.space.log_prior)(z), jax.vmap(target.log_likelihood)(z)
+    return jax.vmap(target.log_prior)(z), jax.vmap(target.log_likelihood)(z)

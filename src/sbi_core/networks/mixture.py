@@ -40,13 +40,15 @@ class AutoregressiveMixture(nn.Module):
         because their mass is cheap and stable far into the tails.
         """
         log_weights, means, log_scales = self._conditionals(x, context)
-        log_rates = 0.55 - log_scales
-        rates, offsets = jnp.exp(log_rates), x[:, None] - means
+        rates, offsets = jnp.exp(0.55 - log_scales), x[:, None] - means
         low, high = (offsets - below[:, None]) * rates, (offsets + above[:, None]) * rates
-        widths = (below + above)[:, None]
-        spans = jnp.log(-jnp.expm1(-jnp.where(widths > 0, widths, 1) * rates))
-        terms = jnp.where(widths > 0, spans, log_rates) - nn.softplus(low) - nn.softplus(-high)
-        return jnp.sum(_log_sum(log_weights + terms) - _log_sum(log_weights))
+        # The mass is σ(-low) σ(high) (1 - exp(low - high)). Its exponential decay goes into the
+        # log and the rest stays a factor, which spares three logarithms for each component.
+        half = jnp.tanh((below + above)[:, None] * rates / 2)
+        spans = jnp.where((below + above)[:, None] > 0, 2 * half / (1 + half), rates)
+        factors = spans / ((1 + jnp.exp(-jnp.abs(low))) * (1 + jnp.exp(-jnp.abs(high))))
+        decay = jnp.maximum(low, 0) + jnp.maximum(-high, 0)
+        return jnp.sum(_log_sum(log_weights - decay, factors) - _log_sum(log_weights))
 
     def sample(self, key: Array, context: Array) -> Array:
         features, heads = self(context)
@@ -118,9 +120,9 @@ def _mixture(head: Weights, features: Array, x: Array) -> tuple[Array, Array, Ar
     return log_weights, location + jnp.exp(log_scale) * offsets, log_scales
 
 
-def _log_sum(terms: Array) -> Array:
+def _log_sum(terms: Array, factors: Array | float = 1.0) -> Array:
     peak = jax.lax.stop_gradient(terms.max(-1))
-    return peak + jnp.log(jnp.exp(terms - peak[..., None]).sum(-1))
+    return peak + jnp.log((factors * jnp.exp(terms - peak[..., None])).sum(-1))
 
 
 def _uniform(gain: float, fan_in: int | None = None) -> Callable[..., Array]:

@@ -46,7 +46,7 @@ class SMC:
 
     def __call__(self, rng: Generator, target: Target, draws: int) -> Draws:
         count = self.particles // 2
-        z = target.space.prior_rows(rng, 2 * count)
+        z = target.prior_rows(rng, 2 * count)
         columns = (z, *target.score_starts(z))
         islands = [_Island(*(part[i::2] for part in columns)) for i in range(2)]
         if not all(np.isfinite(island.log_likelihood).any() for island in islands):
@@ -136,7 +136,7 @@ def _move(
     from blackjax.mcmc import random_walk
 
     def log_ratio(z: Array) -> Array:
-        tempered = target.space.log_prior(z) + temperature * target.log_likelihood(z)
+        tempered = target.log_prior(z) + temperature * target.log_likelihood(z)
         return jnp.where(jnp.isnan(tempered), -jnp.inf, tempered) - mixture.log_prob(z)
 
     kernel = functools.partial(
@@ -164,7 +164,7 @@ def _move(
         return jax.vmap(kernel)(keys, state)[0], moves + 1
 
     z, ratio = jax.lax.while_loop(unfinished, sweep, (start, jnp.zeros((), int)))[0]
-    log_prior = jax.vmap(target.space.log_prior)(z)
+    log_prior = jax.vmap(target.log_prior)(z)
     return _Island(z, log_prior, (ratio + mixture.log_prob(z) - log_prior) / temperature)
 
 

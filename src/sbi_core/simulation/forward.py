@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.random import Generator
+from scipy.special import ndtri
 
 from sbi_core.errors import ObservationError, SbiError, require_count, suggestion
 from sbi_core.model.columns import table
@@ -23,6 +24,7 @@ from sbi_core.simulation.runners import all_failed, runner
 if TYPE_CHECKING:
     from sbi_core.joint import Model
 
+MOST_FOR_SOBOL = 100
 PILOT = 1000
 """A model that fails in all of its first so many runs is given up."""
 
@@ -52,7 +54,7 @@ def simulate(
     require_count("The number of simulations", n)
     space = model.roles.upstream()
     require_room("the parameters", n, 16 * space.size)  # Their values and their latents.
-    z = proposal.sample(prior_rng, space, n) if proposal else space.prior_rows(prior_rng, n)
+    z = proposal.sample(prior_rng, space, n) if proposal else _spread(prior_rng, space, n)
     return run_at(run_rng, model, space, z, workers, proposal)
 
 
@@ -123,6 +125,19 @@ def run_at(
     exceptions = dict(sorted(records.exceptions.items()))
     columns, sources = records.columns(names), ((count, proposal),)
     return Dataset(columns, space.split(z), sources, outputs, exceptions, model.unobserved().bound)
+
+
+def _spread(rng: Generator, space: LatentSpace, count: int) -> np.ndarray:
+    """Draws from the prior that cover it evenly: a scrambled Sobol sequence, where one fits.
+
+    A network would otherwise learn the chance clumps of the draws as part of the prior.
+    """
+    if not (space.standard and 0 < space.size <= MOST_FOR_SOBOL):
+        return space.prior_rows(rng, count)
+    from scipy.stats import qmc
+
+    points = qmc.Sobol(space.size, bits=52, rng=rng).random_base2(int(count - 1).bit_length())
+    return ndtri(points[:count] + 2.0**-53)
 
 
 def _has_succeeded(records: Records, runs: int) -> bool:
