@@ -177,7 +177,9 @@ def replay(
     """Sample every target through one compiled program, on all cores."""
     chosen = sampler or default_sampler(targets[0])
     if isinstance(chosen, SMC):
-        chosen = replace(chosen, particles=min(chosen.particles, 500))
+        # Sampling noise averages out over the cases, so each needs far fewer particles.
+        enough = max(300, 100 * targets[0].space.size)
+        chosen = replace(chosen, particles=min(chosen.particles, enough))
 
     def one(job: tuple[Generator, Target]) -> np.ndarray:
         stream, target = job

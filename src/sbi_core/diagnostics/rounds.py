@@ -39,7 +39,7 @@ def missed_mass(rng: Generator, fitted: Fitted) -> Finding:
     distances = ((scaling(outputs[rows]) - scaling(fitted.observation())) ** 2).sum(1)
     rows = rows[distances.argsort()[:NEAREST]]
     targets = [fitted.surrogate.target(x) for x in outputs[rows]]
-    cases = replay(rng, targets, examples.z[examples.succeeded][rows], outputs[rows], 1000)
+    cases = replay(rng, targets, examples.z[examples.succeeded][rows], outputs[rows], 600)
     missed = int(np.sum(cases.density_ranks > 0.998))
     runs = f"the {NEAREST} runs from the prior that are nearest to the observation"
     return Finding.judged(

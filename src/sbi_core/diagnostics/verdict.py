@@ -144,7 +144,7 @@ def check(
     try:
         if simulations - runs < FEWEST_CASES:
             raise SimulationError(f"{simulations} simulations are too few. Allow 300 or more.")
-        calibration = calibrate(rng, posterior or result, simulations - runs, 500, workers=workers)
+        calibration = calibrate(rng, posterior or result, simulations - runs, 300, workers=workers)
         findings += _calibration_findings(calibration, posterior)
     except (ModelError, SimulationError, InferenceError) as error:
         findings += [Finding(name, "not checked", str(error)) for name in CALIBRATION_CHECKS]
