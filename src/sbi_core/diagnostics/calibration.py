@@ -178,7 +178,7 @@ def replay(
     chosen = sampler or default_sampler(targets[0])
     if isinstance(chosen, SMC):
         # Sampling noise averages out over the cases, so each needs far fewer particles.
-        enough = max(300, 100 * targets[0].space.size)
+        enough = max(300, min(draws, 1000), 100 * targets[0].space.size)
         chosen = replace(chosen, particles=min(chosen.particles, enough))
 
     def one(job: tuple[Generator, Target]) -> np.ndarray:
