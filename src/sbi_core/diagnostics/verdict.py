@@ -113,7 +113,7 @@ def check(
     """Run every check that a budget of new `simulations` allows, and say what each one found.
 
     With an observation, a third of the budget (up to 500 runs) goes to the posterior predictive
-    check; the rest goes to calibration. On an exact posterior about 2% of reports fail.
+    check; the rest goes to calibration. At most about 2% of exact posteriors fail.
     """
     require_count("simulations", simulations, least=0, most=100_000)
     if not isinstance(result, Fitted | Posterior):
