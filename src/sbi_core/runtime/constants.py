@@ -5,6 +5,7 @@ precision was. An array that we trace in float64 and the user in float32 then br
 comes second. So we trace a copy of the function that sees its own views of those arrays.
 """
 
+import builtins
 from types import CellType, FunctionType
 from typing import Any
 
@@ -35,6 +36,6 @@ def with_own_arrays(function: Any) -> Any:
             return cell
         return CellType(own(cell.cell_contents))
 
-    scope["__builtins__"] = function.__builtins__
+    scope["__builtins__"] = builtins
     scope |= {name: own(value) for name, value in function.__globals__.copy().items()}
     return own(function)
