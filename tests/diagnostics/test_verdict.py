@@ -68,7 +68,7 @@ def test_an_estimator_that_returns_the_prior_has_learned_nothing(y):
 
 def test_an_error_that_cancels_over_the_prior_shows_locally():
     estimator = gaussian(shift=lambda mean: 0.4 * np.sign(mean[0]) * np.array([0, 1, 0]))
-    report = sc.check(1, fit(estimator, y=(1015, 1000, 1000)), simulations=900)
+    report = sc.check(1, fit(estimator, y=(1015, 1000, 1000)), simulations=1500)
     assert "local C2ST" in having("failed", report) and "ranks" in having("passed", report)
 
 

@@ -176,3 +176,13 @@ def test_infer_fits_once_for_separate_observations():
     low, high = sc.infer(0, SHIFT.given(y=sc.each([[-1, -1], [1, 1]])), simulations=1000)
     assert low.fitted.surrogate is high.fitted.surrogate
     np.testing.assert_allclose([low["t"].mean(), high["t"].mean()], [-1, 1], atol=0.06)
+
+
+@pytest.mark.slow
+def test_a_simulator_without_noise_is_inverted():
+    def exact(rng, a, b):
+        return [a * b, np.exp(-a) + b, np.sin(a + b), a**2]
+
+    model = sc.Model(a=sc.Uniform(0, 2), b=sc.Uniform(0, 2), y=sc.Simulator(exact))
+    posterior = sc.infer(0, model.given(y=exact(None, 0.7, 1.3)), simulations=4000)
+    np.testing.assert_allclose(posterior.summary()["50%"], [0.7, 1.3], atol=0.02)
