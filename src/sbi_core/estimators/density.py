@@ -108,8 +108,13 @@ class Learner:
         context: np.ndarray,
         importance: np.ndarray | None = None,
         start: Density | None = None,
+        keep_ties: bool = False,
     ) -> tuple[Density, list[Losses]]:
-        """Train the members side by side, each with different rows held out."""
+        """Train the members side by side, each with different rows held out.
+
+        With `keep_ties`, a brief and a full training that score alike both join the ensemble. That
+        halves the bias of the one and the noise of the other, but doubles the cost of a density.
+        """
         count = len(context)
         importance = np.ones(count) if importance is None else importance
         baseline = start.baseline if start else Baseline.fit(cells.x, context, importance)
@@ -147,6 +152,8 @@ class Learner:
             np.mean([losses.validation.min() for _, losses in attempt]) for attempt in attempts
         ]
         results = attempts[-1] if scores[-1] < scores[0] - TIE else attempts[0]
+        if keep_ties and brief and abs(scores[-1] - scores[0]) <= TIE:
+            results = [*attempts[0], *attempts[-1]]
         members, losses = zip(*results, strict=True)
         stacked = jax.tree.map(lambda *weights: np.stack(weights), *members)
         return Density(objective, jax.device_put(stacked), baseline), list(losses)

@@ -35,7 +35,7 @@ class NPE:
         log_ratio = examples.log_ratio(z.x)
         learner = self.learner.sized(examples.planned, examples.effort)
         if np.ptp(log_ratio) == 0:
-            density, losses = learner.learn(rng, z, context)
+            density, losses = learner.learn(rng, z, context, keep_ties=True)
         else:
             pilot, _ = learner.sized(examples.planned, 0.3).learn(rng, z, context)
             importance = _importance(rng, examples, pilot, context, log_ratio)
