@@ -101,13 +101,12 @@ def _as_input(value: np.ndarray) -> Any:
 
 
 def _require_inputs(model: Model, path: Path, contents: Contents) -> None:
-    for vertex in model.graph.vertices.values():
-        for name in vertex.parents:
-            if name in model.graph.inputs and name not in (*model.bound, *vertex.optional):
-                raise ObservationError(
-                    f"{vertex.name!r} takes {name!r}, which is neither a node nor a column of "
-                    f"{path}. The columns are {quoted([*contents.arrays, *contents.ignored])}."
-                )
+    if missing := model.graph.missing(model.bound):
+        node, name = missing[0]
+        raise ObservationError(
+            f"{node!r} takes {name!r}, which is neither a node nor a column of "
+            f"{path}. The columns are {quoted([*contents.arrays, *contents.ignored])}."
+        )
 
 
 def _shapes(model: Model) -> tuple[Mapping[str, tuple[int, ...]], int]:

@@ -113,7 +113,7 @@ class Learner:
         """Train the members side by side, each with different rows held out.
 
         With `keep_ties`, a brief and a full training that score alike both join the ensemble. That
-        halves the bias of the one and the noise of the other, but doubles the cost of a density.
+        hedges the bias of the one with the noise of the other, but doubles the cost of a density.
         """
         count = len(context)
         importance = np.ones(count) if importance is None else importance
