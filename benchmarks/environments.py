@@ -1,23 +1,29 @@
-"""Virtual environments for the peers, made on first use."""
+"""Virtual environments for the peers, made on first use.
+
+A peer's requirements are in `runners/<name>.txt`, whose first line names the Python version.
+"""
 
 import os
 import subprocess
 import sys
+from pathlib import Path
 
-# The Python version and the requirements. sbi gets JAX only to run our simulators in its rounds.
-ENVIRONMENTS = {
-    "sbi": ("3.11", ["sbi==0.28.1", "torch==2.13.0", "jax==0.10.2"]),
-    "sbijax": ("3.12", ["sbijax==0.4.2", "jax==0.12.2", "blackjax==1.7.1"]),
-    "bayesflow": ("3.12", ["bayesflow==2.1.0", "jax==0.12.2"]),
-    "pip": (None, ["pip"]),  # for downloads, as the caller's environment may have no pip
-}
+RUNNERS = Path(__file__).parent / "runners"
+
+
+def needs(name):
+    """The Python version and the requirements of an environment."""
+    if name == "pip":  # for downloads, as the caller's environment may have no pip
+        return None, ["pip"]
+    first, *lines = (RUNNERS / f"{name}.txt").read_text().splitlines()
+    return first.split()[-1], [line for line in lines if not line.startswith("#")]
 
 
 def python(name, cache):
     """The interpreter of the environment `name`, which is made if it is missing or out of date."""
-    if name == "ours":
+    if name.startswith("ours"):
         return sys.executable
-    version, requirements = ENVIRONMENTS[name]
+    version, requirements = needs(name)
     folder = cache / "environments" / name
     interpreter, receipt = folder / "bin" / "python", folder / "requirements.txt"
     if not receipt.exists() or receipt.read_text().split() != requirements:

@@ -74,13 +74,18 @@ def _sample(
     require_count("draws times parameters", draws * target.space.size, most=MOST_VALUES)
     sampler = sampler or default_sampler(target)
     if isinstance(bound, Model):
-        return Posterior(bound, target, sampler(rng, target, draws), draws, sampler)
+        raw = sampler(rng, target, draws)
+        return Posterior(bound, target, raw, draws, sampler, notes=raw.notes)
     if not extrapolate:
         typicality(bound).refuse_if_far()
     posterior = Posterior(bound.model, target, sampler(rng, target, draws), draws, sampler, bound)
     findings = list(routine_findings(bound, posterior.z))
     return replace(
         posterior,
-        notes=(*bound.notes, *(str(f) for f in findings if f.status == "note")),
+        notes=(
+            *bound.notes,
+            *posterior.raw.notes,
+            *(str(f) for f in findings if f.status == "note"),
+        ),
         fit_problems=tuple(str(f) for f in findings if f.status == "failed"),
     )

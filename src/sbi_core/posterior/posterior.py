@@ -43,6 +43,10 @@ class Draws(NamedTuple):
         divergent: for NUTS, which transitions diverged, with shape `(chains, n)`.
         log_normaliser: an estimate of the log integral of the target, where there is one.
         log_weights: the importance weights by which the draws were last resampled, if they were.
+        log_normaliser_error: the standard error of `log_normaliser`.
+        notes: what the sampler chose.
+        problems: what the sampler holds against its own draws, each with what to do next.
+        details: the method's own record, such as its iterations or its guide.
     """
 
     z: np.ndarray
@@ -51,6 +55,10 @@ class Draws(NamedTuple):
     divergent: np.ndarray | None = None
     log_normaliser: float | None = None
     log_weights: np.ndarray | None = None
+    log_normaliser_error: float | None = None
+    notes: tuple[str, ...] = ()
+    problems: tuple[str, ...] = ()
+    details: Any = None
 
 
 class Round(NamedTuple):
@@ -128,6 +136,16 @@ class Posterior:
         """The log marginal likelihood, where the likelihood is known and the sampler gives it."""
         return None if self.target.learned else self.raw.log_normaliser
 
+    @property
+    def log_evidence_error(self) -> float | None:
+        """The standard error of `log_evidence`."""
+        return None if self.target.learned else self.raw.log_normaliser_error
+
+    @property
+    def details(self) -> Any:
+        """The sampler's own record, such as its iterations or its guide."""
+        return self.raw.details
+
     def ess(self, tail: bool = False) -> dict[str, np.ndarray]:
         """The bulk or tail effective sample size of each entry, by name."""
         if self.raw.independent:
@@ -141,7 +159,8 @@ class Posterior:
     @cached_property
     def sampling_problems(self) -> list[str]:
         """What R-hat, the ESS and divergences say against these draws."""
-        problems, advice = [], "Ask for more draws; if that does not help, try another sampler."
+        problems = list(self.raw.problems)
+        advice = "Ask for more draws; if that does not help, try another sampler."
         if not self.raw.independent:
             worst = {n: np.nan_to_num(self.rhat()[n], nan=np.inf).max() for n in self._moving()}
             if names := [name for name, value in worst.items() if value > MOST_RHAT]:
