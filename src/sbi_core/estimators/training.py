@@ -15,6 +15,7 @@ from numpy.random import Generator
 
 from sbi_core.errors import InferenceError, SbiError, require_count
 from sbi_core.estimators.optimizer import default_optimizer
+from sbi_core.runtime.descent import Descent, Steps, descend
 from sbi_core.runtime.execution import checkpoint
 from sbi_core.runtime.seeds import key_words
 
@@ -111,7 +112,7 @@ def train(
             index = rows[np.searchsorted(chances, points * chances[-1])]
             batches = gather(rng.permutation(index).reshape(CHUNK, size))
             schedule = _schedule(step, steps, decaying=settings.optimizer is None)
-            state, loss = _chunk(objective, optimizer, state, (batches, *schedule))
+            state, loss = _chunk(objective, optimizer, state, Steps(batches, *schedule))
             done(CHUNK / steps)
             if (steps - step) // CHUNK % (1 + step // 500):
                 continue  # Late checkpoints differ less, so fewer of them are scored.
@@ -138,17 +139,11 @@ def _schedule(last: int, steps: int, decaying: bool) -> tuple[np.ndarray, np.nda
     return rates, np.maximum(5 / (now + 5), 1 / 500)
 
 
-class _State(NamedTuple):
-    weights: Any
-    average: Any
-    optimizer: Any
-
-
 @functools.partial(jax.jit, static_argnums=(0, 1))
-def _start(objective: Objective, optimizer: Any, words: Array, example: Any) -> _State:
+def _start(objective: Objective, optimizer: Any, words: Array, example: Any) -> Descent:
     # This generator compiles several times faster than the default one.
     weights = objective.initial(jax.random.wrap_key_data(words, impl="unsafe_rbg"), example)
-    return _State(weights, weights, optimizer.init(weights))
+    return Descent.start(optimizer, weights)
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -157,16 +152,10 @@ def _losses(objective: Objective, weights: Any, batch: Any) -> Array:
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
-def _chunk(objective: Objective, optimizer: Any, state: _State, steps: Any) -> tuple[_State, Array]:
-    def step(state: _State, inputs: Any) -> tuple[_State, Array]:
-        batch, rate, forgetting = inputs
-        loss, gradient = jax.value_and_grad(lambda w: _losses(objective, w, batch).mean())(
-            state.weights
-        )
-        updates, optimizer_state = optimizer.update(gradient, state.optimizer, state.weights)
-        weights = optax.apply_updates(state.weights, optax.tree.scale(rate, updates))
-        average = optax.incremental_update(weights, state.average, forgetting)
-        return _State(weights, average, optimizer_state), loss
-
-    state, losses = jax.lax.scan(step, state, steps)
+def _chunk(
+    objective: Objective, optimizer: Any, state: Descent, steps: Steps
+) -> tuple[Descent, Array]:
+    state, losses = descend(
+        lambda *given: _losses(objective, *given).mean(), optimizer, state, steps
+    )
     return state, jnp.mean(losses)
