@@ -36,12 +36,6 @@ def test_statistics_agree_with_arviz(chains, length, memory, tied):
     assert convergence.ess_tail(draws) == pytest.approx(tail, rel=0.01)
 
 
-@pytest.mark.parametrize("scale", [0.3, 0.9])
-def test_pareto_k_of_a_narrow_proposal(scale):
-    z = scale * np.random.default_rng(0).standard_normal(100_000)
-    assert convergence.pareto_k(z**2 * (scale**-2 - 1) / 2) == pytest.approx(1 - scale**2, abs=0.2)
-
-
 def test_chains_that_share_a_drift_are_a_problem():
     def drifting(rng, target, draws):
         drift = np.linspace(0, 3, draws // 4)[:, None]

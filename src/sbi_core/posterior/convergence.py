@@ -1,15 +1,13 @@
-"""Rank-normalised split R-hat, effective sample sizes and Pareto k.
+"""Rank-normalised split R-hat and effective sample sizes.
 
-Sources: Vehtari et al. (2021), arXiv:1903.08008, and (2024), arXiv:1507.02646. R-hat and ESS are
-in NumPy because compiling blackjax's versions takes longer than a short run does. They take
-draws of shape `(chains, n, ...)`, and give NaN for an entry that never varies.
+Source: Vehtari et al. (2021), arXiv:1903.08008. They are in NumPy because compiling blackjax's
+versions takes longer than a short run does. They take draws of shape `(chains, n, ...)`, and give
+NaN for an entry that never varies.
 """
 
 import numpy as np
 import scipy.fft
 from scipy.special import ndtri
-
-from sbi_core.runtime.execution import float64
 
 
 def rhat(chains: np.ndarray) -> np.ndarray:
@@ -35,15 +33,6 @@ def ess_tail(chains: np.ndarray) -> np.ndarray:
     """The effective number of draws for the 5% and 95% quantiles, whichever is smaller."""
     low, high = np.quantile(chains.astype(float), [0.05, 0.95], axis=(0, 1))
     return np.fmin(_ess(_halves(chains <= low)), _ess(_halves(chains <= high)))
-
-
-@float64
-def pareto_k(log_weights: np.ndarray) -> float:
-    """The tail shape of importance weights. Above 0.7, estimates from them are unreliable."""
-    import jax
-    from blackjax.diagnostics import psis_weights
-
-    return float(jax.jit(psis_weights)(log_weights)[1])
 
 
 def _halves(chains: np.ndarray) -> np.ndarray:

@@ -17,6 +17,7 @@ from sbi_core.model.latent import LatentSpace
 from sbi_core.model.mixture import Mixture
 from sbi_core.model.target import Target
 from sbi_core.posterior import convergence
+from sbi_core.posterior.weights import Weights
 from sbi_core.runtime.execution import in_blocks
 from sbi_core.runtime.seeds import Seed, generator
 from sbi_core.simulation.dataset import Dataset
@@ -126,10 +127,14 @@ class Posterior:
         return None if self.raw.divergent is None else int(self.raw.divergent.sum())
 
     @cached_property
+    def weights(self) -> Weights | None:
+        """The importance weights by which the draws were last resampled, if they were."""
+        return None if self.raw.log_weights is None else Weights(self.raw.log_weights)
+
+    @property
     def pareto_k(self) -> float | None:
-        """The tail shape of the last importance weights, for SMC. Above 0.7 is unreliable."""
-        weights = self.raw.log_weights
-        return None if weights is None else convergence.pareto_k(weights.ravel())
+        """The tail shape of `weights`. Above 0.7 is unreliable."""
+        return None if self.weights is None else self.weights.k
 
     @property
     def log_evidence(self) -> float | None:
@@ -149,7 +154,8 @@ class Posterior:
     def ess(self, tail: bool = False) -> dict[str, np.ndarray]:
         """The bulk or tail effective sample size of each entry, by name."""
         if self.raw.independent:
-            return {n: np.full(c.shape[2:], float(self.draws))[()] for n, c in self.chains.items()}
+            ess = float(self.draws if self.weights is None else min(self.weights.ess, self.draws))
+            return {name: np.full(c.shape[2:], ess)[()] for name, c in self.chains.items()}
         return self._statistic(convergence.ess_tail if tail else convergence.ess_bulk)
 
     def rhat(self) -> dict[str, np.ndarray]:
