@@ -23,9 +23,9 @@ class Weights:
     """The log of target over proposal at independent draws. NaN counts as a weight of zero.
 
     >>> z = np.random.default_rng(0).normal(0, 2, 10_000)
-    >>> weights = Weights(np.log(2) - 3 * z**2 / 8)  # N(0, 1) over N(0, 2²)
-    >>> print(f"{weights.log_mean:.2f} ± {weights.log_mean_error:.2f}", weights.reliable)
-    0.00 ± 0.01 True
+    >>> weights = Weights(-3 * z**2 / 8)  # Half of N(0, 1), over N(0, 2²).
+    >>> print(f"{weights.log_mean:.1f} ± {weights.log_mean_error:.3f}", weights.reliable)
+    -0.7 ± 0.007 True
     """
 
     log_weights: np.ndarray
