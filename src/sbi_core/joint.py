@@ -14,10 +14,12 @@ from sbi_core.distributions import joint_nodes
 from sbi_core.errors import ModelError, ObservationError, SbiError, quoted, suggestion
 from sbi_core.model.bindings import input_value, observation
 from sbi_core.model.graph import Graph
-from sbi_core.model.nodes import Each, Simulator
+from sbi_core.model.latent import log_density
+from sbi_core.model.nodes import Each, Masked, Simulator
 from sbi_core.model.printing import describe
-from sbi_core.model.roles import Roles
+from sbi_core.model.roles import Roles, unmaskable
 from sbi_core.model.target import Target
+from sbi_core.runtime.execution import float64
 from sbi_core.runtime.seeds import Seed, generator
 from sbi_core.simulation.trace import Site, log_prob, shapes, trace
 
@@ -82,6 +84,8 @@ class Model:
 
     def observing(self, outputs: Mapping[str, Any]) -> "Model":
         """Like `given`, for names that are known to be outputs."""
+        if names := [name for name, value in outputs.items() if isinstance(value, Masked)]:
+            raise unmaskable(names[0])
         return self._with({**self.bound, **{n: observation(n, v) for n, v in outputs.items()}})
 
     @cached_property
@@ -120,7 +124,8 @@ class Model:
     def trace(self, key: Seed) -> dict[str, Site]:
         """Run the model once: each node's value and log density. Bound nodes keep their values."""
         self.require_single("trace")
-        return trace(generator(key), self.roles)
+        sites = trace(generator(key), self.roles)
+        return sites | {name: self._masked_site(name, sites) for name in self.roles.present}
 
     def log_prob(self, /, **values: Any) -> float:
         """The joint log density, once `values` and the bound values cover every variable."""
@@ -131,6 +136,8 @@ class Model:
             raise ObservationError(f"log_prob needs a value for {quoted(free)}.")
         model.require_single("log_prob")
         model.roles.require_densities()
+        if model.roles.present:
+            return sum(site.log_prob or 0.0 for site in model.trace(0).values())
         return log_prob(model.roles)
 
     @property
@@ -162,6 +169,13 @@ class Model:
         model.__dict__.pop("roles", None)
         model.bound = bound
         return model
+
+    @float64
+    def _masked_site(self, name: str, sites: Mapping[str, Site]) -> Site:
+        values = self.roles.bound | {n: site.value for n, site in sites.items()}
+        distribution: Any = self.graph.vertices[name].evaluate(values)
+        total = log_density(distribution, values[name], self.roles.present[name])
+        return Site(np.asarray(self.bound[name]), float(total))
 
     def _may_be_output(self, name: str, known: list[str]) -> bool:
         """Whether `name` could be a key of a simulator's dict, which only a run can show.

@@ -10,35 +10,55 @@ import numpy as np
 
 from sbi_core.errors import ObservationError
 from sbi_core.model.columns import entry_name
-from sbi_core.model.nodes import Each
+from sbi_core.model.nodes import Each, Masked
 
 
-def observation(name: str, value: Any) -> np.ndarray | Each:
+def observation(name: str, value: Any) -> np.ndarray | Each | Masked:
     """A private copy of a variable's value, as finite numbers."""
+    if isinstance(value, Masked):
+        advice = "and the mask does not hide it. A mask is true where an entry is missing."
+        _require_finite(name, value.value, advice)
+        return value
     if isinstance(value, Each):
+        if isinstance(value.rows, Masked):
+            raise ObservationError(f"sc.each takes no mask: bind each row of {name!r} in turn.")
         rows = observation(name, value.rows)
         if np.ndim(rows) == 0 or len(rows) == 0:  # type: ignore[arg-type]
             raise ObservationError(f"sc.each needs at least one row, but {name!r} has none.")
         return Each(rows)
     if np.ma.is_masked(value):
-        raise ObservationError(f"{name!r} has masked entries, but an observation must be complete.")
+        raise ObservationError(
+            f"{name!r} has masked entries, but an observation must be complete. To leave them "
+            "out, bind sc.masked(value)."
+        )
     try:
         array = np.array(value)
         if array.dtype.kind not in "iu":
             array = array.astype(float, casting="unsafe" if array.dtype == object else "same_kind")
     except (TypeError, ValueError) as error:
         raise ObservationError(f"{name!r} is not an array of real numbers: {error}") from None
+    advice = (
+        "but an observation must be finite. Correct it, leave that output out of the model or, if "
+        "it has a density, declare it missing with sc.masked(value, mask)."
+    )
+    _require_finite(name, array, advice)
+    return array
+
+
+def _require_finite(name: str, array: np.ndarray, advice: str) -> None:
     if not (finite := np.isfinite(array)).all():
         index = tuple(np.argwhere(~finite)[0])
-        raise ObservationError(
-            f"{entry_name(name, index)!r} is {'NaN' if np.isnan(array[index]) else 'infinite'}, "
-            "but an observation must be finite. Correct it, or leave that output out of the model."
-        )
-    return array
+        fault = "NaN" if np.isnan(array[index]) else "infinite"
+        raise ObservationError(f"{entry_name(name, index)!r} is {fault}, {advice}")
 
 
 def input_value(name: str, value: Any) -> Any:
     """An input: numbers become a private array or a Python scalar. Other objects are kept."""
+    if isinstance(value, Masked):
+        raise ObservationError(
+            f"{name!r} is an input, which cannot be masked. Fill its gaps with any finite value, "
+            "and mask the observations that depend on them."
+        )
     if isinstance(value, Each):
         return observation(name, value)
     if isinstance(value, list) or (hasattr(value, "__array__") and not hasattr(value, "columns")):

@@ -46,11 +46,22 @@ class Trace(NamedTuple):
     terms: dict[str, Array]
 
 
+def log_density(distribution: Distribution, value: Any, present: Any = None) -> Array:
+    """The total log density of a value, or of its entries that are `present`."""
+    if present is None:
+        return jnp.sum(distribution.log_prob(value))
+    # In place of NaN, a family evaluates a point that keeps its gradient finite.
+    densities = distribution.log_prob(jnp.where(present, value, jnp.nan))
+    events = tuple(range(-distribution.event_ndim, 0))
+    return jnp.sum(jnp.where(jnp.all(present, events), densities, 0.0))
+
+
 def walk(
     graph: Graph,
     names: tuple[str, ...],
     bound: Mapping[str, Any],
     latent_of: Callable[[str, Distribution], Array],
+    present: Mapping[str, Any] | None = None,
 ) -> Trace:
     """Evaluate the nodes `names`, taking each free variable's latent from `latent_of`."""
     trace = Trace(dict(bound), {}, {}, {})
@@ -61,7 +72,7 @@ def walk(
         elif not isinstance(result, Distribution):
             trace.values.setdefault(name, result)
         elif name in bound:
-            trace.terms[name] = jnp.sum(result.log_prob(bound[name]))
+            trace.terms[name] = log_density(result, bound[name], (present or {}).get(name))
         else:
             trace.priors[name] = result
             trace.latents[name] = latent_of(name, result)
@@ -75,6 +86,10 @@ class LatentSpace:
     """The map between `z` and named values. Bound values are leaves, so new data compile nothing.
 
     Methods take one `z`, and can be traced, unless they speak of rows.
+
+    Attributes:
+        present: for each observation bound by `sc.masked`, an array of its shape that is true
+            where an entry counts. Its value in `bound` holds 0 elsewhere.
     """
 
     bound: Arguments
@@ -82,6 +97,7 @@ class LatentSpace:
     nodes: tuple[str, ...] = field(metadata={"static": True})
     slots: tuple[Slot, ...] = field(metadata={"static": True})
     has_factors: bool = field(metadata={"static": True})
+    present: dict[str, Any] = field(default_factory=dict)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -162,7 +178,7 @@ class LatentSpace:
             require_possible(name, values[name], self.graph.vertices[name].arguments(values))
 
     def _walk(self, latent_of: Callable[[str, Distribution], Array]) -> Trace:
-        return walk(self.graph, self.nodes, self.bound.merged(), latent_of)
+        return walk(self.graph, self.nodes, self.bound.merged(), latent_of, self.present)
 
     def _join(self, latents: Mapping[str, Array]) -> Array:
         return jnp.concatenate([jnp.ravel(latents[name]) for name in self.names])

@@ -5,9 +5,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 from jax.typing import ArrayLike
 
-from sbi_core.errors import ModelError
+from sbi_core.errors import ModelError, ObservationError
 
 STREAMS = ("key", "rng")
 
@@ -81,6 +82,43 @@ class Each:
 def each(rows: Any) -> Each:
     """Declare separate observations: sampling then gives a list with one posterior per row."""
     return Each(rows)
+
+
+@dataclass(frozen=True, eq=False)
+class Masked:
+    """An observation of which only the entries that are `present` count.
+
+    As an array, it has NaN for the others.
+    """
+
+    value: np.ndarray
+    present: np.ndarray
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.asarray(np.where(self.present, self.value, np.nan), dtype)
+
+
+def masked(value: Any, mask: Any = None) -> Masked:
+    """Declare missing entries: those where `mask` is true, as in `numpy.ma`. They may hold NaN.
+
+    The mask has the value's shape, or its leading axes to mask whole rows. Without one, the
+    entries that are NaN, or masked in a `numpy.ma` array, are the missing ones.
+
+    >>> np.asarray(masked([1, 2, 3], [False, True, False]))
+    array([ 1., nan,  3.])
+    """
+    try:
+        array = np.ma.filled(np.ma.array(value, float), np.nan)
+    except (TypeError, ValueError) as error:
+        raise ObservationError(f"sc.masked takes an array of real numbers: {error}") from None
+    mask = np.isnan(array) if mask is None else np.asarray(mask)
+    if mask.shape != array.shape[: mask.ndim] or not np.isin(mask, (0, 1)).all():
+        raise ObservationError(
+            f"A mask holds True for each missing entry and False for the rest, in the value's "
+            f"shape {array.shape}, but this one holds {mask.dtype} in shape {mask.shape}."
+        )
+    present = np.broadcast_to(np.transpose(mask == 0), array.shape[::-1]).T.copy()
+    return Masked(np.where(present, array, 0.0), present)
 
 
 def _title(function: Callable[..., Any]) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 from sbi_core.distributions import Distribution
 from sbi_core.errors import SbiError
 from sbi_core.model.graph import Graph, Vertex
-from sbi_core.model.nodes import Each, Simulator
+from sbi_core.model.nodes import Each, Masked, Simulator
 from sbi_core.model.roles import Roles
 
 
@@ -46,6 +46,8 @@ def _rule(vertex: Vertex) -> str:
 def _brief(value: Any) -> str:
     if isinstance(value, Each):
         return f"{len(value.rows)} separate observations"
+    if isinstance(value, Masked):
+        return f"{value.present.sum()} entries of an array of shape {value.present.shape}"
     if isinstance(value, np.ndarray):
         return f"an array of shape {value.shape}" if value.ndim else f"{value.item():.12g}"
     text = repr(value)

@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from sbi_core.distributions import Distribution
-from sbi_core.errors import ModelError, quoted, suggestion
+from sbi_core.errors import ModelError, ObservationError, quoted, suggestion
 from sbi_core.model.bindings import Arguments, require_shape
 from sbi_core.model.graph import Graph
 from sbi_core.model.latent import LatentSpace, Slot
-from sbi_core.model.nodes import Each, Factor
+from sbi_core.model.nodes import Each, Factor, Masked
 from sbi_core.runtime.execution import float64
 
 MOST_LATENTS = 10_000_000
@@ -28,12 +28,16 @@ class Roles:
         observed: the bound names that say something about a free variable. Simulation draws
             them afresh. Other bound variables are fixed at their values.
         outputs: `observed` or, where nothing is, the leaves.
+        present: which entries count, for each value bound by `sc.masked`.
     """
 
     def __init__(self, graph: Graph, bound: Mapping[str, Any]) -> None:
         _require_inputs(graph, bound)
         self.graph = graph
         self.bound = {n: v.rows[0] if isinstance(v, Each) else v for n, v in bound.items()}
+        masks = {name: value for name, value in bound.items() if isinstance(value, Masked)}
+        self.bound |= {name: mask.value for name, mask in masks.items()}
+        self.present = {name: mask.present for name, mask in masks.items()}
         self.simulated = graph.below(graph.simulators) | set(graph.simulators)
         self.slots: dict[str, Slot] = {}
         self.factors: list[str] = []
@@ -49,6 +53,8 @@ class Roles:
             n for n in graph.vertices if n in random and n in informative and n not in parents
         )
         self.outputs = self.observed or tuple(leaves)
+        for name in masks:
+            self._require_maskable(name)
 
     def analytic_space(self) -> LatentSpace:
         """Every free variable, under the densities of the bound ones."""
@@ -108,6 +114,15 @@ class Roles:
     def _analytic(self) -> tuple[str, ...]:
         return tuple(name for name in self.graph.vertices if name not in self.simulated)
 
+    def _require_maskable(self, name: str) -> None:
+        if name not in self.slots:
+            raise unmaskable(name)
+        if children := self.graph.below([name]):
+            raise ObservationError(
+                f"{name!r} cannot be masked, since {quoted(sorted(children))} would need its "
+                "missing entries. Make those entries a variable of their own."
+            )
+
     def _passed(self, nodes: tuple[str, ...]) -> dict[str, Any]:
         used = self.graph.above(nodes) | set(nodes)
         return {name: value for name, value in self.bound.items() if name in used}
@@ -117,7 +132,8 @@ class Roles:
         if lost := [name for name in self.factors if name not in nodes]:
             raise ModelError(f"The factor {quoted(lost)} may depend on the parameters only.")
         bound = Arguments.of(self._passed(nodes))
-        return LatentSpace(bound, self.graph, nodes, slots, bool(self.factors))
+        present = {name: entries for name, entries in self.present.items() if name in nodes}
+        return LatentSpace(bound, self.graph, nodes, slots, bool(self.factors), present)
 
     def _survey(self, arguments: Arguments) -> None:
         values = arguments.merged()
@@ -134,12 +150,31 @@ class Roles:
                 self.slots[name] = Slot(
                     name, result.latent_shape, result.standard, result.proper, result.discrete
                 )
+                if name in self.present:
+                    _require_whole_events(name, self.present[name], result.event_ndim)
                 kind = int if result.discrete else float
                 if name in self.bound and np.all(self.bound[name] % 1 == 0):
                     # A bound 2 or 2.0 gets the type that a draw has, so both run and compile alike.
                     self.bound[name] = self.bound[name].astype(kind)
                 result = jnp.zeros(result.shape, kind)
             values[name] = result
+
+
+def unmaskable(name: str) -> ObservationError:
+    """The refusal of a mask on a simulated or derived value."""
+    return ObservationError(
+        f"{name!r} has no density of its own, so it cannot be masked. Make the simulator or "
+        "function return only the entries that were observed."
+    )
+
+
+def _require_whole_events(name: str, present: np.ndarray, event_ndim: int) -> None:
+    events = tuple(range(-event_ndim, 0))
+    if (present.any(events) != present.all(events)).any():
+        raise ObservationError(
+            f"The entries of {name!r} have a joint density, so a mask must hide all of a vector or "
+            "none of it. Give the node only the entries that were observed."
+        )
 
 
 def _with_free_values(space: LatentSpace) -> LatentSpace:
