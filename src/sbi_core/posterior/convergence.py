@@ -5,11 +5,31 @@ versions takes longer than a short run does. They take draws of shape `(chains, 
 NaN for an entry that never varies.
 """
 
+import functools
+from collections.abc import Callable
+
 import numpy as np
 import scipy.fft
 from scipy.special import ndtri
 
+BLOCK_VALUES = 2_000_000
+Statistic = Callable[[np.ndarray], np.ndarray]
 
+
+def by_entry(statistic: Statistic) -> Statistic:
+    """Apply a statistic to a block of entries at a time, so that it needs little memory."""
+
+    @functools.wraps(statistic)
+    def blocked(chains: np.ndarray) -> np.ndarray:
+        flat = chains.reshape(*chains.shape[:2], -1)
+        width = max(1, BLOCK_VALUES // (flat.shape[0] * flat.shape[1]))
+        parts = [statistic(flat[..., i : i + width]) for i in range(0, flat.shape[2], width)]
+        return np.concatenate([[], *parts]).reshape(chains.shape[2:])[()]
+
+    return blocked
+
+
+@by_entry
 def rhat(chains: np.ndarray) -> np.ndarray:
     """The larger of the R-hats of the location and of the spread.
 
@@ -24,15 +44,37 @@ def rhat(chains: np.ndarray) -> np.ndarray:
     )
 
 
+@by_entry
 def ess_bulk(chains: np.ndarray) -> np.ndarray:
     """The effective number of draws for the centre of the distribution."""
     return _ess(_normal_scores(_halves(chains)))
 
 
+@by_entry
 def ess_tail(chains: np.ndarray) -> np.ndarray:
     """The effective number of draws for the 5% and 95% quantiles, whichever is smaller."""
     low, high = np.quantile(chains.astype(float), [0.05, 0.95], axis=(0, 1))
     return np.fmin(_ess(_halves(chains <= low)), _ess(_halves(chains <= high)))
+
+
+def worst(chains: np.ndarray) -> tuple[float, float]:
+    """The largest R-hat, which is inf if an entry never varies, and the least bulk or tail ESS.
+
+    Among many entries, it judges only those whose means over stretches of a chain differ most.
+    """
+    flat = chains.reshape(*chains.shape[:2], -1)
+    most = max(20, BLOCK_VALUES // 4 // (flat.shape[0] * flat.shape[1]))
+    if flat.shape[2] > most:
+        flat = flat[..., np.argsort(_unevenness(flat))[-most:]]  # NaN sorts last.
+    least = np.fmin(ess_bulk(flat), ess_tail(flat))
+    return float(np.fmin(rhat(flat), np.inf).max()), float(np.nan_to_num(least).min())
+
+
+@by_entry
+@np.errstate(all="ignore")
+def _unevenness(chains: np.ndarray) -> np.ndarray:
+    stretches = np.array_split(chains, min(8, chains.shape[1]), axis=1)
+    return np.concatenate([part.mean(1) for part in stretches]).var(0) / chains.var((0, 1))
 
 
 def _halves(chains: np.ndarray) -> np.ndarray:

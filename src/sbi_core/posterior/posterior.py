@@ -1,24 +1,19 @@
 """The result of every sampler."""
 
-import functools
 import html
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import jax
 import numpy as np
 
-from sbi_core.errors import ObservationError, SbiError, quoted, require_count, suggestion
+from sbi_core.errors import SbiError, quoted, require_count, suggestion
 from sbi_core.joint import Model
-from sbi_core.model.columns import column_names, table
-from sbi_core.model.latent import LatentSpace
-from sbi_core.model.mixture import Mixture
 from sbi_core.model.target import Target
-from sbi_core.posterior import convergence
+from sbi_core.posterior import convergence, density
+from sbi_core.posterior.summary import SHOWN_ROWS, named_rows, summarise
 from sbi_core.posterior.weights import Weights
-from sbi_core.runtime.execution import in_blocks
 from sbi_core.runtime.seeds import Seed, generator
 from sbi_core.simulation.dataset import Dataset
 from sbi_core.simulation.forward import predict
@@ -48,6 +43,7 @@ class Draws(NamedTuple):
         notes: what the sampler chose.
         problems: what the sampler holds against its own draws, each with what to do next.
         details: the method's own record, such as its iterations or its guide.
+        weighted_z: the rows of latents that `log_weights` belong to, if they were kept.
     """
 
     z: np.ndarray
@@ -60,6 +56,7 @@ class Draws(NamedTuple):
     notes: tuple[str, ...] = ()
     problems: tuple[str, ...] = ()
     details: Any = None
+    weighted_z: np.ndarray | None = None
 
 
 class Round(NamedTuple):
@@ -118,7 +115,7 @@ class Posterior:
     def chains(self) -> dict[str, np.ndarray]:
         """The draws by name, with shape `(chains, n, *shape)`."""
         layout = self.raw.z.shape[:2]
-        values = self.target.space.value_rows(self.raw.z.reshape(-1, self.raw.z.shape[-1]))
+        values = named_rows(self.target.space, self.raw.z.reshape(-1, self.raw.z.shape[-1]))
         return {name: rows.reshape(layout + rows.shape[1:]) for name, rows in values.items()}
 
     @property
@@ -131,6 +128,14 @@ class Posterior:
         """The importance weights by which the draws were last resampled, if they were."""
         return None if self.raw.log_weights is None else Weights(self.raw.log_weights)
 
+    @cached_property
+    def weighted(self) -> tuple[dict[str, np.ndarray], np.ndarray]:
+        """The draws before resampling, by name, and their smoothed weights, which sum to one."""
+        if self.weights is None or self.raw.weighted_z is None:
+            raise SbiError(f"Draws by {self.raw.method} have equal weights. Use posterior[name].")
+        kept = self.weights.smoothed > 0
+        return named_rows(self.target.space, self.raw.weighted_z[kept]), self.weights.smoothed[kept]
+
     @property
     def pareto_k(self) -> float | None:
         """The tail shape of `weights`. Above 0.7 is unreliable."""
@@ -139,12 +144,13 @@ class Posterior:
     @property
     def log_evidence(self) -> float | None:
         """The log marginal likelihood, where the likelihood is known and the sampler gives it."""
-        return None if self.target.learned else self.raw.log_normaliser
+        proper = all(slot.proper for slot in self.target.space.slots)
+        return self.raw.log_normaliser if proper and not self.target.learned else None
 
     @property
     def log_evidence_error(self) -> float | None:
         """The standard error of `log_evidence`."""
-        return None if self.target.learned else self.raw.log_normaliser_error
+        return None if self.log_evidence is None else self.raw.log_normaliser_error
 
     @property
     def details(self) -> Any:
@@ -168,17 +174,21 @@ class Posterior:
         problems = list(self.raw.problems)
         advice = "Ask for more draws; if that does not help, try another sampler."
         if not self.raw.independent:
-            worst = {n: np.nan_to_num(self.rhat()[n], nan=np.inf).max() for n in self._moving()}
-            if names := [name for name, value in worst.items() if value > MOST_RHAT]:
+            worst = {
+                s.name: convergence.worst(self.chains[s.name]) for s in self.target.space.slots
+            }
+            for slot in self.target.space.slots:
+                if slot.discrete and worst[slot.name][0] == np.inf:  # It may rightly be constant.
+                    del worst[slot.name]
+            if rhats := {name: rhat for name, (rhat, _) in worst.items() if rhat > MOST_RHAT}:
                 problems.append(
-                    f"The chains have not converged for {quoted(names)}: R-hat is up to "
-                    f"{max(worst.values()):.3f}. {advice}"
+                    f"The chains have not converged for {quoted(rhats)}: R-hat is up to "
+                    f"{max(rhats.values()):.3f}. {advice}"
                 )
-            least = {n: np.fmin(self.ess()[n], self.ess(tail=True)[n]).min() for n in worst}
-            if names := [name for name, value in least.items() if value < LEAST_ESS]:
+            if sizes := {name: ess for name, (_, ess) in worst.items() if ess < LEAST_ESS}:
                 problems.append(
-                    f"There are too few effective draws of {quoted(names)}: as few as "
-                    f"{min(least.values()):.0f}. {advice}"
+                    f"There are too few effective draws of {quoted(sizes)}: as few as "
+                    f"{min(sizes.values()):.0f}. {advice}"
                 )
         if self.raw.divergent is not None and self.raw.divergent.mean() > MOST_DIVERGENT:
             problems.append(
@@ -194,19 +204,15 @@ class Posterior:
 
     def summary(self) -> "pd.DataFrame":
         """A table with one row per entry: mean, sd, quantiles, unit, ESS and R-hat."""
-        import pandas as pd
+        return summarise(self)
 
-        values = {name: self[name] for name in self}
-        draws = table(values, self)
-        columns: dict[str, Any] = {"mean": draws.mean(0), "sd": draws.std(0, ddof=1)}
-        columns |= {f"{q:.0%}": np.quantile(draws, q, axis=0) for q in (0.05, 0.5, 0.95)}
-        if any(map(self.model.unit, self)):
-            columns["unit"] = [self.model.unit(n) for n in self for _ in values[n][0].flat]
-        if not self.raw.independent:
-            figures = {"ess_bulk": self.ess(), "ess_tail": self.ess(True), "r_hat": self.rhat()}
-            for title, by_name in figures.items():
-                columns[title] = np.concatenate([np.ravel(by_name[name]) for name in self])
-        return pd.DataFrame(columns, index=column_names(values, self))
+    def interval(self, name: str, mass: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
+        """For each entry of `name`, the ends of the shortest interval with probability `mass`."""
+        return density.shortest_interval(self[name], mass)
+
+    def region(self, mass: float = 0.9) -> density.Region:
+        """The joint region of highest density with probability `mass`."""
+        return density.Region.of(self, mass)
 
     def log_prob(self, /, **values: Any) -> np.ndarray:
         """The normalised log density, in the user's units, at values of all the parameters.
@@ -214,24 +220,7 @@ class Posterior:
         Values may share leading axes. The normaliser is exact for NPE, and otherwise estimated
         by importance sampling.
         """
-        if set(values) != set(self.parameters):
-            raise ObservationError(f"log_prob takes exactly {quoted(self.parameters)}.")
-        shapes = {name: self.chains[name].shape[2:] for name in values}
-        arrays = {name: np.asarray(value, float) for name, value in values.items()}
-        splits = {name: arrays[name].ndim - len(shape) for name, shape in shapes.items()}
-        for name, array in arrays.items():
-            if splits[name] < 0 or array.shape[splits[name] :] != shapes[name]:
-                raise ObservationError(
-                    f"{name!r} has shape {array.shape}, not (..., *{shapes[name]})."
-                )
-        batch = np.broadcast_shapes(*(arrays[name].shape[: splits[name]] for name in arrays))
-        rows = {
-            name: np.broadcast_to(arrays[name], batch + shape).reshape(-1, *shape)
-            for name, shape in shapes.items()
-        }
-        z, log_prior = in_blocks(functools.partial(_locate, self.target.space), rows)
-        log_density = log_prior + self.target.score_rows(z)[1] - self._log_normaliser
-        return np.where(np.isfinite(log_prior), log_density, -np.inf).reshape(batch)[()]
+        return density.log_height(self, values) - self._log_normaliser
 
     def predict(
         self, key: Seed, /, draws: int | None = None, workers: int | None = None, **inputs: Any
@@ -256,11 +245,11 @@ class Posterior:
         return to_arviz(self)
 
     def __repr__(self) -> str:
-        summary = self.summary().to_string(float_format=readable, max_rows=40)
+        summary = summarise(self, SHOWN_ROWS).to_string(float_format=readable)
         return "\n".join([self._title(), summary, *self._remarks()])
 
     def _repr_html_(self) -> str:
-        summary = self.summary().to_html(float_format=readable, max_rows=40)
+        summary = summarise(self, SHOWN_ROWS).to_html(float_format=readable)
         remarks = "".join(f"<p>{html.escape(line)}</p>" for line in self._remarks())
         return f"<p><b>{html.escape(self._title())}</b></p>{summary}{remarks}"
 
@@ -269,36 +258,22 @@ class Posterior:
         return f"Posterior: {self.draws:,} draws by {self.raw.method}{source}"
 
     def _remarks(self) -> list[str]:
-        return [*self.notes, *(f"Problem: {problem}" for problem in self.problems)]
-
-    def _moving(self) -> list[str]:
-        """The parameters whose chains can be judged: a discrete one may rightly be constant."""
-        slots = self.target.space.slots
-        return [s.name for s in slots if not s.discrete or np.isfinite(self.rhat()[s.name]).all()]
+        entries = sum(chains[0, 0].size for chains in self.chains.values())
+        cut = [f"summary() has all {entries:,} entries."] if entries > SHOWN_ROWS else []
+        return [*cut, *self.notes, *(f"Problem: {problem}" for problem in self.problems)]
 
     @cached_property
-    def _statistics(self) -> dict[Callable[..., Any], dict[str, np.ndarray]]:
+    def _statistics(self) -> dict[convergence.Statistic, dict[str, np.ndarray]]:
         return {}
 
-    def _statistic(self, function: Callable[[np.ndarray], np.ndarray]) -> dict[str, np.ndarray]:
+    def _statistic(self, function: convergence.Statistic) -> dict[str, np.ndarray]:
         if function not in self._statistics:
             self._statistics[function] = {name: function(c) for name, c in self.chains.items()}
         return dict(self._statistics[function])
 
     @cached_property
     def _log_normaliser(self) -> float:
-        if self.target.draw is not None:
-            return 0.0
-        rng = np.random.default_rng(0)
-        proposal = Mixture.fit(rng, self.z[:: 1 + self.draws // 5000])
-        z = proposal.sample(rng, 20_000)
-        log_weights = np.add(*self.target.score_rows(z)) - proposal.log_prob(z)
-        log_total = np.logaddexp.reduce(log_weights)
-        if np.exp(2 * (log_weights - log_total)).sum() > 1 / LEAST_ESS:
-            raise SbiError(
-                "This posterior has too many dimensions for its density to be normalised."
-            )
-        return log_total - np.log(len(z))
+        return density.log_normaliser(self)
 
 
 def readable(number: float) -> str:
@@ -308,8 +283,3 @@ def readable(number: float) -> str:
     ('0.1235', '8123', '1000000000.5123')
     """
     return f"{number:.4g}" if abs(number) < 1e4 else f"{number:.14g}"
-
-
-@jax.jit
-def _locate(space: LatentSpace, values: dict[str, jax.Array]) -> tuple[jax.Array, jax.Array]:
-    return jax.vmap(space.locate)(values)
