@@ -16,6 +16,8 @@ from sbi_core.distributions.waves import BOUNDARIES, Waves
 
 MOST_FACTORED = 5000
 MOST_PER_AXIS = 256
+ROUNDING = 4e-15
+"""Diagonals are at least their own error: at 0, they would let the data be fitted for free."""
 
 Rows = Callable[[np.ndarray], np.ndarray]
 
@@ -54,7 +56,7 @@ def diagonalisations(
         diagonals = images[:, 0]
         misfit = np.abs(images[:, 1] - diagonals * probes[1]).max(1)
         if (misfit <= 1e-9 * diagonals.max(1)).all():
-            yield basis, diagonals.clip(0)
+            yield basis, diagonals.clip((misfit + ROUNDING * diagonals.max(1))[:, None])
     if size <= MOST_FACTORED and len(images) <= 2:
         yield from _factored(products(np.eye(size)))
 
@@ -98,7 +100,7 @@ def _factored(matrices: np.ndarray) -> Iterator[tuple[Basis, np.ndarray]]:
         shares, vectors = scipy.linalg.eigh(matrices[0], matrices.sum(0))
     except (np.linalg.LinAlgError, ValueError):
         return
-    diagonals = units[:, None] * np.stack([shares, 1 - shares][: len(units)]).clip(0)
+    diagonals = units[:, None] * np.stack([shares, 1 - shares][: len(units)]).clip(ROUNDING)
     transforms = (lambda x: x @ vectors), (lambda c: c @ vectors.T)
     log_determinant = np.linalg.slogdet(vectors)[1]
     yield Basis("one eigendecomposition", *transforms, log_determinant, dense=True), diagonals

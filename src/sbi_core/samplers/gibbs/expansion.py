@@ -11,11 +11,13 @@ import numpy as np
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
+from sbi_core.distributions import Distribution
 from sbi_core.model.latent import LatentSpace, log_density
+from sbi_core.model.nodes import Factor
 from sbi_core.runtime.execution import in_blocks
 from sbi_core.samplers.gibbs.bases import MOST_FACTORED
-from sbi_core.samplers.gibbs.structure import Field
-from sbi_core.samplers.gibbs.terms import Term, Values, evaluate, latents_of, terms_of
+from sbi_core.samplers.gibbs.structure import SIGNS, Field
+from sbi_core.samplers.gibbs.terms import Term, Values, evaluate, terms_of
 
 
 class Quadratics(NamedTuple):
@@ -34,13 +36,17 @@ class Hyperparameters(NamedTuple):
     """Rows of values, the log density of all but the field's nodes, and the groups' weights."""
 
     values: Values
-    log_density: np.ndarray
-    weights: np.ndarray
+    log_density: Any
+    weights: Any
 
 
 @dataclass(frozen=True)
 class Expansion:
-    """A field as one flat vector. Methods take and give NumPy rows."""
+    """A field as one flat vector `x`, and its hyperparameters as another, `u`. Methods take rows.
+
+    `u` holds latents, except for the logarithm of a gamma variable: its quantile is slow to
+    compile, and for a vague prior crowds every plausible value into a sliver.
+    """
 
     field: Field
     space: LatentSpace
@@ -55,8 +61,8 @@ class Expansion:
     def size(self) -> int:
         return math.prod(self.shape)
 
-    def hyperparameters(self, z: np.ndarray) -> Hyperparameters:
-        return in_blocks(functools.partial(_hyperparameters, self.field, self.space), z)
+    def hyperparameters(self, u: np.ndarray) -> Hyperparameters:
+        return in_blocks(functools.partial(_hyperparameters, self.field, self.space), u)
 
     def quadratics(self, centre: np.ndarray) -> Quadratics:
         return self._expand(centre, np.zeros((self._batch, self.size)))[0]
@@ -67,9 +73,9 @@ class Expansion:
         parts = [self._expand(np.zeros(self.size), batch)[1] for batch in batches]
         return np.concatenate(parts, axis=1)[:, : len(rows)]
 
-    def latents(self, z: np.ndarray, values: Values, x: np.ndarray) -> Array:
-        """All latents, from the hyperparameters' latents and values, and the field."""
-        return _latents(self.field, self.space, z, values, x)
+    def latents(self, u: np.ndarray, values: Values, x: np.ndarray) -> Array:
+        """All latents, from the hyperparameters' coordinates and values, and the field."""
+        return _latents(self.field, self.space, u, values, x)
 
     @property
     def _batch(self) -> int:
@@ -101,20 +107,35 @@ def _log_unit(field: Field, name: str, term: Term) -> Array:
     return jnp.ravel(term.log_scale)[0] * (name in field.varying)
 
 
+def _place(hyperspace: LatentSpace, u: Array) -> tuple[Values, Array]:
+    """The hyperparameters' values at the coordinates `u`, and the log density of those."""
+    values, total, parts = hyperspace.bound.merged(), jnp.zeros(()), hyperspace.split(u)
+    for name in hyperspace.nodes:
+        node = hyperspace.graph.vertices[name].evaluate(values)
+        if isinstance(node, Factor):
+            total += jnp.sum(node.log_density)
+        elif not isinstance(node, Distribution):
+            values.setdefault(name, node)
+        elif name not in parts:
+            total += log_density(node, values[name], hyperspace.present.get(name))
+        elif type(node) in SIGNS:
+            values[name] = jnp.exp(parts[name])
+            total += log_density(node, values[name]) + parts[name].sum()
+        else:
+            values[name] = node.from_latent(parts[name])
+            total += node.latent_log_prob(parts[name])
+    return {name: values[name] for name in parts}, total
+
+
 @functools.partial(jax.jit, static_argnums=0)
-def _hyperparameters(field: Field, space: LatentSpace, z: Array) -> Hyperparameters:
-    hyperspace = _hyperspace(field, space)
-
-    def one(z: Array) -> Any:
-        trace = hyperspace.trace(z)
-        values = {name: trace.values[name] for name in field.hyperparameters}
-        names = [group[0] for group in field.groups]
-        terms = terms_of(space, values | _unravel(field, space), names)
+def _hyperparameters(field: Field, space: LatentSpace, u: Array) -> Hyperparameters:
+    def one(u: Array) -> Hyperparameters:
+        values, total = _place(_hyperspace(field, space), u)
+        terms = terms_of(space, values | _unravel(field, space), [g[0] for g in field.groups])
         log_units = jnp.stack([_log_unit(field, *item) for item in terms.items()])
-        log_density = hyperspace.log_prior(z) + sum(trace.terms.values())
-        return Hyperparameters(values, log_density, jnp.exp(-2 * log_units))  # type: ignore[arg-type]
+        return Hyperparameters(values, total, jnp.exp(-2 * log_units))
 
-    return jax.vmap(one)(z)
+    return jax.vmap(one)(u)
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -141,10 +162,13 @@ def _expand(
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _latents(field: Field, space: LatentSpace, z: Array, values: Values, x: Array) -> Array:
-    def one(z: Array, values: Values, x: Array) -> Array:
-        parts = latents_of(space, values | _unravel(field, space, x), field.names)
-        parts |= _hyperspace(field, space).split(z)
+def _latents(field: Field, space: LatentSpace, u: Array, values: Values, x: Array) -> Array:
+    def one(u: Array, values: Values, x: Array) -> Array:
+        values, densities = evaluate(space, values | _unravel(field, space, x))
+        parts = _hyperspace(field, space).split(u)
+        for name in space.names:
+            if name in field.names or type(densities[name]) in SIGNS:
+                parts[name] = densities[name].to_latent(values[name])
         return jnp.concatenate([parts[name].ravel() for name in space.names])
 
-    return jax.vmap(one)(z, values, x)
+    return jax.vmap(one)(u, values, x)

@@ -173,9 +173,21 @@ def _opening(key: Array, system: _System, own: Array, x: Array) -> Array:
 def _factored(system: _System, rhs: Array) -> tuple[Array, Array]:
     columns = jax.vmap(system.push)(jnp.eye(rhs.size))
     precision = columns @ columns.T
-    root = jnp.linalg.cholesky(precision)
+    root = _cholesky(precision) if rhs.size <= MOST_DENSE else jnp.linalg.cholesky(precision)
     regular = (root.diagonal() ** 2 > 1e-14 * precision.diagonal()).all()
     return cho_solve((root, True), rhs), regular
+
+
+def _cholesky(matrix: Array) -> Array:
+    """The lower factor. LAPACK's threads fight the chains' own, and take 100 times as long."""
+
+    def add_column(index: Array, upper: Array) -> Array:
+        rest = jnp.where(
+            jnp.arange(len(matrix)) < index, 0, matrix[index] - upper[:, index] @ upper
+        )
+        return upper.at[index].set(rest / jnp.sqrt(rest[index]))
+
+    return jax.lax.fori_loop(0, len(matrix), add_column, jnp.zeros_like(matrix)).T
 
 
 def _preconditioner(key: Array, turn: Turn, system: _System) -> tuple[_Diagonals, Product]:

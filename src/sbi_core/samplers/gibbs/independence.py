@@ -1,4 +1,4 @@
-"""Nearly independent chains for a density of a few latents that is cheap to evaluate in bulk.
+"""Nearly independent chains for a density of a few unbounded values that is cheap to evaluate in bulk.
 
 A mixture is fitted by adaptive multiple importance sampling (Cornuet et al. 2012,
 arXiv:0907.1254) along a tempered path, and then proposes to Metropolis-Hastings chains. So a poor
@@ -16,7 +16,7 @@ from sbi_core.errors import InferenceError
 from sbi_core.model.mixture import Mixture
 
 MOST_ROUNDS = 40
-TRIES = 2
+TRIES = 3
 """Proposals per draw that is kept."""
 
 _HEATS = np.geomspace(1e-12, 1, 100)
@@ -25,7 +25,7 @@ Score = Callable[[np.ndarray], np.ndarray]
 
 
 class Chains(NamedTuple):
-    """Latents with shape `(chains, n, size)`, and the log importance weights of all proposals."""
+    """Draws with shape `(chains, n, size)`, and the log importance weights of all proposals."""
 
     z: np.ndarray
     log_weights: np.ndarray

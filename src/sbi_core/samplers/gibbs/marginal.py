@@ -44,19 +44,19 @@ class _Marginal:
         quadratics = quadratics._replace(slope=basis.analyse(quadratics.slope))
         return _Marginal(expansion, basis, diagonals, centre, quadratics)
 
-    def score(self, z: np.ndarray) -> np.ndarray:
-        """The log joint density of the data and each row of the hyperparameters' latents."""
-        return in_blocks(self._score, z)
+    def score(self, u: np.ndarray) -> np.ndarray:
+        """The log joint density of the data and each row of the hyperparameters' coordinates."""
+        return in_blocks(self._score, u)
 
-    def draw(self, z: np.ndarray, words: np.ndarray) -> Array:
-        """All latents, for a block of the hyperparameters' ones."""
-        values, _, weights = self.expansion.hyperparameters(z)
-        rng, x = default_rng(words[0]), np.empty((len(z), self.centre.size))
-        for part in self._parts(len(z)):
+    def draw(self, u: np.ndarray, words: np.ndarray) -> Array:
+        """All latents, for a block of the hyperparameters' coordinates."""
+        values, _, weights = self.expansion.hyperparameters(u)
+        rng, x = default_rng(words[0]), np.empty((len(u), self.centre.size))
+        for part in self._parts(len(u)):
             precision, pull = self._moments(weights[part])
             amplitudes = (rng.standard_normal(pull.shape) * np.sqrt(precision) - pull) / precision
             x[part] = self.centre + self.basis.synthesise(amplitudes)
-        return self.expansion.latents(z, values, x)
+        return self.expansion.latents(u, values, x)
 
     def recentred(self, weights: np.ndarray) -> "_Marginal":
         """The same about the field's mean, where less cancels."""
@@ -91,11 +91,11 @@ class _Marginal:
         return [slice(start, start + rows) for start in range(0, count, rows)]
 
     @np.errstate(all="ignore")
-    def _score(self, z: np.ndarray) -> np.ndarray:
-        _, log_density, weights = self.expansion.hyperparameters(z)
+    def _score(self, u: np.ndarray) -> np.ndarray:
+        _, log_density, weights = self.expansion.hyperparameters(u)
         constant, freedom, energy, _ = self.quadratics
         twice = np.log(weights) @ freedom - weights @ energy + self.centre.size * np.log(2 * np.pi)
-        for part in self._parts(len(z)):
+        for part in self._parts(len(u)):
             precision, pull = self._moments(weights[part])
             twice[part] += (pull * pull / precision - np.log(precision)).sum(1)
         total = log_density + constant.sum() + self.basis.log_determinant + twice / 2
@@ -109,7 +109,7 @@ def integrate_out(
     expansion = Expansion(field, space)
     for basis, diagonals in diagonalisations(rng, expansion.products, expansion.shape):
         marginal = _Marginal.about(np.zeros(expansion.size), expansion, basis, diagonals)
-        if diagonals.any(0).all() and (draws := _sample(rng, marginal, shape)):
+        if draws := _sample(rng, marginal, shape):
             return draws, basis.name
     return None
 
@@ -130,11 +130,11 @@ def _sample(rng: Generator, marginal: _Marginal, shape: tuple[int, int]) -> Draw
     if not marginal.whitens(rng, weights[[ratios.argmin(), ratios.argmax()]]):
         return None
     if size:
-        z, log_weights = run_chains(rng, marginal.score, proposal, shape, WARMUP)
+        u, log_weights = run_chains(rng, marginal.score, proposal, shape, WARMUP)
     else:
-        z, log_weights = np.empty((*shape, 0)), marginal.score(rough)
+        u, log_weights = np.empty((*shape, 0)), marginal.score(rough)
     with progress("Sampling", count) as bar:
-        rows = z.reshape(count, size), key_words(rng, count)
+        rows = u.reshape(count, size), key_words(rng, count)
         z = in_blocks(lambda block: marginal.draw(*block), rows, bar.update)
     draws = Draws(z.reshape(*shape, -1), "Gibbs sampling", independent=not size)
     if not all(slot.proper for slot in space.slots):
