@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.random import Generator
@@ -17,9 +17,9 @@ from sbi_core.runtime.execution import float64
 from sbi_core.runtime.seeds import Seed, generator
 from sbi_core.samplers.sampler import Sampler
 from sbi_core.sampling import DRAWS, require_draws, sample
-from sbi_core.simulation.dataset import Dataset
-from sbi_core.simulation.forward import simulate
+from sbi_core.simulation.campaign import Campaign, campaign
 from sbi_core.simulation.proposal import Focus, Proposal, widened
+from sbi_core.simulation.store import Location
 
 INTERIM_DRAWS = 4000
 
@@ -44,8 +44,9 @@ def run_sequential(
     rounds: int = 4,
     simulations: int = 10_000,
     draws: int = DRAWS,
+    store: Location = None,
+    workers: Any = None,
     *,
-    workers: int | None = None,
     proposal: Focus | None = None,
     extrapolate: bool = False,
 ) -> Posterior:
@@ -54,18 +55,27 @@ def run_sequential(
     Each fit starts afresh on all runs so far, by default with `nle()`. The `proposal` is
     `widened()` by default, or `truncated()`; both keep a share of the prior, so that a later round
     can find what an early fit missed. The result has `rounds` and the last `fitted`.
+
+    With a `store`, a second call resumes, and a larger budget adds rounds. Without one, an error
+    carries the runs of the finished rounds as its `data`.
     """
     require_count("rounds", rounds, most=1000)
     require_count("simulations", simulations, least=FEWEST_RUNS * rounds)
     sizes = np.diff(np.linspace(0, simulations, rounds + 1).astype(int)).tolist()
     chosen = estimator or nle()
     plan = Plan(sizes, lambda *_: (chosen, ()), sampler, proposal or widened())
-    return run_rounds(generator(key), bound, plan, draws, workers, extrapolate)
+    return run_rounds(generator(key), bound, plan, draws, workers, extrapolate, store)
 
 
 @float64
 def run_rounds(
-    rng: Generator, bound: Model, plan: Plan, draws: int, workers: int | None, extrapolate: bool
+    rng: Generator,
+    bound: Model,
+    plan: Plan,
+    draws: int,
+    workers: Any,
+    extrapolate: bool,
+    store: Location = None,
 ) -> Posterior:
     """Follow a plan. Only the last round refuses an observation that is out of reach."""
     require_draws(plan.sampler, draws)
@@ -75,14 +85,22 @@ def run_rounds(
         raise ObservationError(
             "Rounds serve one observation. For several, use sc.fit and sc.sample."
         )
-    data: Dataset | None = None
+    with campaign(store, rng, bound, workers) as runs:
+        plan = plan._replace(sizes=runs.sizes(plan.sizes))
+        return _follow(rng, bound, plan, draws, extrapolate, runs)
+
+
+def _follow(
+    rng: Generator, bound: Model, plan: Plan, draws: int, extrapolate: bool, runs: Campaign
+) -> Posterior:
     proposal: Proposal | None = None
     records = []
     for index, size in enumerate(plan.sizes):
         last = index == len(plan.sizes) - 1
         simulating, fitting, sampling, focusing = rng.spawn(4)
-        runs = simulate(simulating, bound, size, workers=workers, proposal=proposal)
-        data = runs if data is None else data + runs
+        data, proposal = runs.add(simulating, size, proposal)
+        if not last and runs.next_is_stored:
+            continue  # Its proposal is known, and that is all that a fit here would give.
         if not last and np.sum(~data.failed_in(bound.roles.observed)) < FEWEST_RUNS:
             continue  # Too few runs have succeeded to steer by, so the next are from the prior too.
         observed, examples = prepare(bound, data)

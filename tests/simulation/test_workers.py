@@ -1,21 +1,16 @@
 """Worker processes give the same data as this one."""
 
 import os
+import pickle
 import random
 import threading
 
 import jax.numpy as jnp
-import loky
 import numpy as np
 import pytest
 
 import sbi_core as sc
-
-
-@pytest.fixture(autouse=True, scope="module")
-def stop_workers():
-    yield
-    loky.get_reusable_executor().shutdown()
+from sbi_core.simulation.streams import generators
 
 
 def model_of(function, **nodes):
@@ -74,12 +69,31 @@ def test_a_generator_of_its_own_is_independent_here_and_refused_on_workers():
         sc.simulate(0, model_of(lambda rng, t: own.random() < t), 40, workers=2)
 
 
-def test_a_crash_or_an_unpicklable_simulator_is_named_and_the_next_call_works():
-    here, lock = os.getpid(), threading.Lock()
-    for function in (
-        lambda rng, t: t if os.getpid() == here else os._exit(1),
-        lambda rng, t: lock.locked(),
-    ):
-        with pytest.raises(sc.SimulationError, match="'y' could not run on a worker"):
-            sc.simulate(0, model_of(function), 40, workers=2)
-    assert here not in sc.simulate(0, model_of(lambda rng, t: os.getpid()), 40, workers=2)["y"][1:]
+def test_an_unpicklable_simulator_is_named_and_the_next_call_works():
+    lock = threading.Lock()
+    with pytest.raises(sc.SimulationError, match="'y' could not run on a worker"):
+        sc.simulate(0, model_of(lambda rng, t: lock.locked()), 40, workers=2)
+    assert sc.simulate(0, model_of(lambda rng, t: os.getppid()), 40, workers=2)["y"].tolist() == (
+        40 * [os.getpid()]
+    )
+
+
+def test_a_rare_use_of_the_global_stream_is_seeded_like_any_other():
+    def rare(rng, t):
+        return np.random.rand() if 0.7 < t < 0.701 else 0.0  # noqa: NPY002
+
+    def always(rng, t):
+        return np.random.rand() * (0.7 < t < 0.701)  # noqa: NPY002
+
+    seldom, expected = (sc.simulate(0, model_of(f), 4096)["y"] for f in (rare, always))
+    assert not expected[:100].any() and expected.any()
+    assert np.array_equal(seldom, expected)
+
+
+def test_fast_generators_are_numpys():
+    seeds = [0, 2**32, 2**128 - 1, *(random.Random(i).getrandbits(128) for i in range(50))]
+    for seed, ours in zip(seeds, generators(seeds), strict=True):
+        theirs = np.random.default_rng(seed)
+        assert ours.bit_generator.state == theirs.bit_generator.state
+        assert [ours.spawn(1)[0].random() for _ in "ab"] == [g.random() for g in theirs.spawn(2)]
+    assert pickle.loads(pickle.dumps(ours)).random() == theirs.random()

@@ -1,7 +1,9 @@
 """JAX simulators, and the distributions and functions below them, vectorised in blocks."""
 
 import functools
-from collections.abc import Callable, Generator, Mapping
+import os
+import time
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import jax
@@ -16,9 +18,10 @@ from sbi_core.model.graph import Vertex, blaming
 from sbi_core.model.impossible import finite_rows, require_possible
 from sbi_core.model.nodes import Factor, Simulator
 from sbi_core.runtime.constants import with_own_arrays
-from sbi_core.runtime.execution import BLOCK, in_blocks
+from sbi_core.runtime.execution import BLOCK, concurrently, in_blocks
 from sbi_core.runtime.seeds import as_key
-from sbi_core.simulation.records import require_batch, require_room
+from sbi_core.simulation.records import require_room
+from sbi_core.simulation.table import require_batch
 from sbi_core.simulation.worker import take
 
 
@@ -28,11 +31,11 @@ def run_compiled(
     rows: np.ndarray,
     parents: Mapping[str, Any],
     inputs: Mapping[str, Any],
-    done: Callable[[int], Any],
-) -> Generator[tuple[np.ndarray, Any]]:
+) -> Iterator[tuple[np.ndarray, Any]]:
     """Some of `rows` and their outputs, each from its own key. `parents` go with `rows`.
 
-    The first piece has no rows. It shows the shapes, so that a mistake costs no runs.
+    The first piece has no rows. It shows the shapes, so that a mistake costs no runs. The others
+    take about a second each, so that a store can save them as they come.
     """
     arguments, batch = Arguments.of(inputs), (words[rows], dict(parents))
     shapes, _ = _block.eval_shape(vertex, arguments, jax.tree.map(_block_shape, batch))
@@ -40,13 +43,33 @@ def run_compiled(
     size = sum(s.size * s.dtype.itemsize for s in jax.tree.leaves(shapes))
     require_room(f"{vertex.name!r}, which is computed in blocks,", BLOCK, size // BLOCK)
 
-    output, drawn = in_blocks(functools.partial(_block, vertex, arguments), batch, done)
-    if drawn.any():  # A distribution may be undefined only where one of its parents has failed.
-        sound = finite_rows(parents, len(rows))
-        require_possible(vertex.name, output[sound], take(parents, sound))
-        if output.dtype.kind == "i":
-            rows, output = rows[sound], output[sound]
-    yield rows, output
+    def block(start: int) -> Any:
+        part = jax.tree.map(lambda array: array[start : start + BLOCK], batch)
+        return in_blocks(functools.partial(_block, vertex, arguments), part)
+
+    start, blocks, cores = 0, 1, os.cpu_count() or 1
+    while start < len(rows):
+        began, stop = time.monotonic(), min(start + blocks * BLOCK, len(rows))
+        results = concurrently(block, range(start, stop, BLOCK))
+        output, drawn = jax.tree.map(lambda *parts: np.concatenate(parts), *results)
+        span, start = slice(start, stop), stop
+        blocks = cores * int(np.clip(blocks / cores / (time.monotonic() - began + 1e-9), 1, 64))
+        if drawn.any():
+            yield from _possible(vertex, rows[span], output, take(dict(parents), span))
+        else:
+            yield rows[span], output
+
+
+def _possible(
+    vertex: Vertex, rows: np.ndarray, draws: np.ndarray, parents: Mapping[str, Any]
+) -> Iterator[tuple[np.ndarray, Any]]:
+    """A distribution may be undefined only where one of its parents has failed."""
+    sound = finite_rows(parents, len(rows))
+    require_possible(vertex.name, draws[sound], take(parents, sound))
+    if draws.dtype.kind == "i":
+        yield rows[~sound], np.array(np.nan)
+        rows, draws = rows[sound], draws[sound]
+    yield rows, draws
 
 
 def _block_shape(rows: np.ndarray) -> jax.ShapeDtypeStruct:

@@ -1,8 +1,9 @@
 """Simulations as named arrays, with where they came from."""
 
+import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -11,6 +12,18 @@ from sbi_core.model.columns import table
 from sbi_core.model.impossible import finite_rows
 from sbi_core.simulation.proposal import Proposal
 from sbi_core.simulation.worker import Failure
+
+if TYPE_CHECKING:
+    from sbi_core.joint import Model
+
+
+class Missing(NamedTuple):
+    """A run that gave no result: the node that was lost and why, and the run's parameters."""
+
+    node: str
+    failure: Failure
+    values: Mapping[str, np.ndarray]
+    latents: Mapping[str, np.ndarray]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -24,6 +37,7 @@ class Dataset:
         outputs: the names in `values` that each simulated node gave.
         exceptions: by row, the node that raised and what it raised. Its outputs are NaN.
         fixed: the inputs and the bound parameters that all runs share.
+        missing: the runs that timed out or crashed on every attempt. They have no row.
     """
 
     values: Mapping[str, np.ndarray]
@@ -32,6 +46,39 @@ class Dataset:
     outputs: Mapping[str, tuple[str, ...]]
     exceptions: Mapping[int, tuple[str, Failure]]
     fixed: Mapping[str, Any]
+    missing: tuple[Missing, ...] = ()
+
+    @staticmethod
+    def of(
+        model: "Model", table: Any, *, outputs: Iterable[str] = (), from_prior: bool = True
+    ) -> "Dataset":
+        """Simulations of `model` that were made elsewhere, with parameters drawn from its prior.
+
+        `table` is a dict of arrays, a DataFrame, or a CSV, Parquet or `.npz` file. `outputs` names
+        the keys of a simulator that returns a dict, unless they are bound. With
+        `from_prior=False` any design is accepted, which is right for `nle()` only.
+
+        >>> import sbi_core as sc
+        >>> model = sc.Model(t=sc.Uniform(0, 1), y=lambda t: sc.Normal(t, 1, shape=2))
+        >>> Dataset.of(model, {"t": [0.2, 0.7], "y[0]": [0.1, 0.9], "y[1]": [0.4, np.nan]})
+        Dataset(2 runs, 1 failed; t: (), y: (2,))
+        """
+        from sbi_core.simulation.imported import imported
+
+        return imported(model, table, tuple(outputs), from_prior)
+
+    @staticmethod
+    def load(path: str | os.PathLike[str]) -> "Dataset":
+        """The finished runs of a store, or of a folder that `save` wrote. It needs no model."""
+        from sbi_core.simulation.store.reading import Reader
+
+        return Reader(path).dataset()
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a new folder in the format of a store."""
+        from sbi_core.simulation.store.saving import save
+
+        save(self, path)
 
     def __getitem__(self, name: str) -> np.ndarray:
         if name not in self.values:
@@ -46,7 +93,8 @@ class Dataset:
 
     def __repr__(self) -> str:
         shapes = ", ".join(f"{name}: {rows.shape[1:]}" for name, rows in self.values.items())
-        return f"Dataset({len(self):,} runs, {self.failed.sum():,} failed; {shapes})"
+        missing = f", {len(self.missing):,} missing" if self.missing else ""
+        return f"Dataset({len(self):,} runs, {self.failed.sum():,} failed{missing}; {shapes})"
 
     def __add__(self, other: "Dataset") -> "Dataset":
         """The runs of both."""
@@ -60,6 +108,7 @@ class Dataset:
             self.outputs,
             {**self.exceptions, **{len(self) + row: e for row, e in other.exceptions.items()}},
             self.fixed,
+            self.missing + other.missing,
         )
 
     def expand(self, names: Iterable[str]) -> tuple[str, ...]:

@@ -1,7 +1,7 @@
 """Running a model forward: parameters first, then every node below them."""
 
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,52 +10,76 @@ from scipy.special import ndtri
 
 from sbi_core.errors import ObservationError, SbiError, require_count, suggestion
 from sbi_core.model.columns import table
-from sbi_core.model.impossible import finite_rows
 from sbi_core.model.latent import LatentSpace
 from sbi_core.runtime.execution import BLOCK, float64
-from sbi_core.runtime.progress import progress
 from sbi_core.runtime.seeds import Seed, generator
 from sbi_core.simulation.dataset import Dataset
+from sbi_core.simulation.executors import Workers
 from sbi_core.simulation.proposal import Proposal
-from sbi_core.simulation.python import PATIENCE
 from sbi_core.simulation.records import Records, require_room
-from sbi_core.simulation.runners import all_failed, runner
+from sbi_core.simulation.runners import fill
+from sbi_core.simulation.store import Location, opened
 
 if TYPE_CHECKING:
     from sbi_core.joint import Model
+    from sbi_core.simulation.store.writing import Journal, Writer
 
 MOST_FOR_SOBOL = 100
-PILOT = 1000
-"""A model that fails in all of its first so many runs is given up."""
 
 
 def simulate(
     key: Seed,
     model: "Model",
     n: int,
+    store: Location = None,
+    workers: Any = None,
     *,
-    workers: int | None = None,
     proposal: Proposal | None = None,
 ) -> Dataset:
     """Draw parameters from the prior, or a `proposal`, and run the model `n` times.
 
     Observed variables are drawn afresh; inputs and bound parameters keep their values. Python
-    simulators run on `workers` processes, with the same result for any number of them. A run
-    that returns NaN or infinity, or raises, is kept as a failed run.
+    simulators run on `workers`: a number of processes, a Dask client or `Workers`, with the same
+    result for each. A run that returns NaN or infinity, or raises, is kept as a failed run. With a
+    `store`, a folder or a `Store`, runs are saved as they finish, and a second call resumes.
 
     >>> import sbi_core as sc
     >>> model = sc.Model(t=sc.Uniform(0, 1), y=sc.Simulator(lambda rng, t: rng.normal(t, 1, 3)))
     >>> sc.simulate(0, model, 100)
     Dataset(100 runs, 0 failed; t: (), y: (3,))
     """
-    prior_rng, run_rng = generator(key).spawn(2)
+    rng = generator(key)
     if not hasattr(model, "roles"):
         raise SbiError(f"simulate takes a Model, but got a {type(model).__name__}.")
     require_count("The number of simulations", n)
+    if store is not None and proposal is not None:
+        raise SbiError("A store keeps proposals only for rounds: use sc.run_sequential.")
+    with opened(store, rng, model, in_rounds=False) as writer:
+        return simulate_round(rng, model, n, workers, proposal, writer, 0)
+
+
+def simulate_round(
+    rng: Generator,
+    model: "Model",
+    n: int,
+    workers: Any,
+    proposal: Proposal | None,
+    writer: "Writer | None",
+    index: int,
+) -> Dataset:
+    """The first `n` runs of a round. What the store holds of it is not done again."""
+    if (pool := Workers.of(workers)) and any(v.python for v in model.graph.vertices.values()):
+        pool.warm()
     space = model.roles.upstream()
     require_room("the parameters", n, 16 * space.size)  # Their values and their latents.
-    z = proposal.sample(prior_rng, space, n) if proposal else _spread(prior_rng, space, n)
-    return run_at(run_rng, model, space, z, workers, proposal)
+    journal = writer and writer.round(index, rng, n, proposal)
+    streams = rng.spawn(2)
+    prior_rng, run_rng = journal.rng().spawn(2) if journal else streams
+    size = journal.size if journal and proposal else n  # Only a prior's draws extend each other.
+    z = proposal.sample(prior_rng, space, size)[:n] if proposal else _spread(prior_rng, space, n)
+    z = journal.latents(space, z) if journal else z
+    records = _run(run_rng, model, space, z, pool, journal)
+    return records.dataset(space.split(z), ((n, proposal),), model.unobserved().bound)
 
 
 def predict(
@@ -63,7 +87,7 @@ def predict(
     model: "Model",
     latents: Mapping[str, np.ndarray],
     inputs: Mapping[str, Any],
-    workers: int | None = None,
+    workers: Any = None,
 ) -> Dataset:
     """Run the model at given latents. Parameters that belong to the old `inputs` are redrawn."""
     for name in inputs:
@@ -81,50 +105,38 @@ def predict(
     return run_at(rng, new, space, z, workers)
 
 
-@float64
 def run_at(
     rng: Generator,
     model: "Model",
     space: LatentSpace,
     z: np.ndarray,
-    workers: int | None = None,
+    workers: Any = None,
     proposal: Proposal | None = None,
 ) -> Dataset:
     """Run the nodes that `space` leaves out, once for each row of `z`.
 
-    The first rows go through the whole model ahead of the rest, until one of them succeeds. So a
-    mistake in any node shows before the budget is spent.
+    Every row stays, so a missing result is NaN here. These data are not for fitting.
     """
-    workers = 1 if workers is None else workers
-    require_count("workers", workers, most=1024)
+    records, fixed = _run(rng, model, space, z, Workers.of(workers)), model.unobserved().bound
+    return records.dataset(space.split(z), ((len(z), proposal),), fixed, every_row=True)
+
+
+@float64
+def _run(
+    rng: Generator,
+    model: "Model",
+    space: LatentSpace,
+    z: np.ndarray,
+    workers: Workers | None,
+    journal: "Journal | None" = None,
+) -> Records:
     model.require_single("Simulation", but=model.roles.observed)
-    roles, count = model.roles, len(z)
-    values = space.value_rows(z) | roles.fixed_rows(count)
+    values = space.value_rows(z) | model.roles.fixed_rows(len(z))
     space.require_possible(values)
-    records = Records(roles, count, values)
-    names = [name for name in roles.graph.vertices if name not in roles.factors]
-    vertices = [roles.graph.vertices[name] for name in names if name not in values]
-    one_by_one = any(vertex.python and not vertex.python.batched for vertex in vertices)
-    stops = (1, PATIENCE, PILOT) if one_by_one else (BLOCK, PILOT)
-
-    with progress("Simulating", count * len(vertices)) as bar:
-        runners = [runner(rng, vertex, records, workers, bar.update) for vertex in vertices]
-
-        def advance(start: int, stop: int) -> int:
-            for run in runners:
-                run(np.arange(start, stop))
-            return stop
-
-        finished = 0
-        for stop in stops:
-            finished = advance(finished, min(stop, count))
-            if _has_succeeded(records, finished):
-                break
-        advance(finished, count)
-    outputs = {vertex.name: records.keys.get(vertex.name, (vertex.name,)) for vertex in vertices}
-    exceptions = dict(sorted(records.exceptions.items()))
-    columns, sources = records.columns(names), ((count, proposal),)
-    return Dataset(columns, space.split(z), sources, outputs, exceptions, model.unobserved().bound)
+    records = Records(model.roles, len(z), values)
+    with journal.following(records, space.split(z)) if journal else nullcontext():
+        fill(rng, records, workers, journal)
+    return records
 
 
 def _spread(rng: Generator, space: LatentSpace, count: int) -> np.ndarray:
@@ -138,17 +150,6 @@ def _spread(rng: Generator, space: LatentSpace, count: int) -> np.ndarray:
 
     points = qmc.Sobol(space.size, bits=52, rng=rng).random_base2(int(count - 1).bit_length())
     return ndtri(points[:count] + 2.0**-53)
-
-
-def _has_succeeded(records: Records, runs: int) -> bool:
-    """Whether one of the first `runs` gave finite outputs. If not, it may be time to give up."""
-    roles = records.roles
-    if finite_rows(records.columns(roles.outputs, slice(runs)), runs).any():
-        return True
-    if runs >= min(PILOT, records.count) or PATIENCE <= runs == len(records.exceptions):
-        first = records.columns((n for n in roles.graph.vertices if n not in roles.factors), [0])
-        raise all_failed(records, next(n for n in first if not finite_rows(first[n], 1)), runs)
-    return False
 
 
 def _moved(

@@ -9,74 +9,45 @@ import numpy as np
 from sbi_core.errors import ModelError, ObservationError, SimulationError, suggestion
 from sbi_core.model.bindings import require_shape
 from sbi_core.model.roles import Roles
-from sbi_core.simulation.worker import Failure
+from sbi_core.simulation.table import Table, by_name
 
 MOST_BYTES = 4_000_000_000
 """The largest data set that one call simulates."""
 
 
-class Records:
-    """A table of `count` runs, which starts with complete `values` and fills node by node.
-
-    A missing value reads as NaN but is not stored, so integers stay integers in the other runs.
+class Records(Table):
+    """The table of a model's runs, which starts with complete `values` and fills node by node.
 
     Attributes:
-        keys: the names under which each node that has run reports its output.
-        exceptions: by row, the first node that raised and what it raised.
+        dicts: the nodes that return a dict.
     """
 
     def __init__(self, roles: Roles, count: int, values: Mapping[str, np.ndarray]) -> None:
-        self.roles, self.count = roles, count
-        self.keys: dict[str, tuple[str, ...]] = {}
-        self.exceptions: dict[int, tuple[str, Failure]] = {}
-        self._dicts: set[str] = set()
-        self._arrays = dict(values)
-        self._filled = {name: np.ones(count, bool) for name in values}
+        super().__init__(count, [n for n in roles.graph.vertices if n not in roles.factors], values)
+        self.roles = roles
+        self.dicts: set[str] = set()
 
     def __contains__(self, name: str) -> bool:
         """Whether a node has given any value."""
-        return name in self._arrays or name in self._dicts
-
-    def put(self, name: str, rows: Any, output: Any) -> None:
-        """Record a node's output or `Failure`, for one row or for an array of rows."""
-        if isinstance(output, Failure):
-            for row in np.ravel(rows).tolist():
-                self.exceptions.setdefault(row, (name, output))
-        elif not _is_lone_nan(output):
-            named = by_name(name, output)
-            if name not in self.keys:
-                self._declare(name, output)
-            if len(named) != len(self.keys[name]) or any(k not in named for k in self.keys[name]):
-                raise _unlike(name, f"outputs {list(self.keys[name])}", list(named))
-            for key, value in named.items():
-                if not _is_lone_nan(value):
-                    self._store(key, rows, value)
+        return name in self.arrays or name in self.dicts
 
     def get(self, name: str, rows: np.ndarray) -> Any:
         """A node's values at `rows`, as its children receive them."""
-        if name in self._dicts:
+        if name in self.dicts:
             return {key: self.column(key, rows) for key in self.keys[name]}
         return self.column(name, rows)
 
-    def column(self, key: str, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
-        """The values reported under one name."""
-        if key not in self._arrays:
-            return np.full(self.count, np.nan)[rows]
-        values, filled = self._arrays[key][rows], self._filled[key][rows]
-        if filled.all():
-            return values
-        return np.where(filled.reshape(-1, *[1] * (values.ndim - 1)), values, np.nan)
+    def due(self, name: str, parents: Iterable[str], rows: np.ndarray) -> np.ndarray:
+        """Those of `rows` at which a node is still to run, and can.
 
-    def columns(self, names: Iterable[str], rows: Any = slice(None)) -> dict[str, np.ndarray]:
-        """The columns of `names`, where a simulator that returns a dict stands for its keys."""
-        return {k: self.column(k, rows) for name in names for k in self.keys.get(name, (name,))}
-
-    def reaching(self, parents: Iterable[str], rows: np.ndarray) -> np.ndarray:
-        """Those of `rows` that go on: each simulated parent gave something other than NaN."""
-        for name in self.roles.simulated.intersection(parents):
+        Where a simulated parent gave nothing but NaN, the node is settled as NaN too.
+        """
+        rows = rows[~self.settled[name][rows] & self.finished(parents)[rows]]
+        for parent in self.roles.simulated.intersection(parents):
             alive = np.zeros(len(rows), bool)
-            for values in self.columns([name], rows).values():
+            for values in self.columns([parent], rows).values():
                 alive |= np.isfinite(values).any(axis=tuple(range(1, values.ndim)))
+            self.put(name, rows[~alive], np.array(np.nan))
             rows = rows[alive]
         return rows
 
@@ -95,37 +66,18 @@ class Records:
             )
         self.keys[name] = keys
         if isinstance(output, dict):
-            self._dicts.add(name)
+            self.dicts.add(name)
         known = list(dict.fromkeys([*keys, *taken]))
         if self.keys.keys() >= set(graph.simulators):
             for key in bound.keys() - set(known):
                 raise ObservationError(f"The model has no {key!r}. {suggestion(key, known)}")
 
-    def _store(self, key: str, rows: Any, value: np.ndarray) -> None:
-        if rows.ndim:
-            require_batch(key, value, len(rows))
-        shape = value.shape[rows.ndim :]
-        if key not in self._arrays:
-            self._allocate(key, shape, value.dtype)
-        array = self._arrays[key]
-        if shape != array.shape[1:]:
-            raise _unlike(key, f"shape {array.shape[1:]}", shape)
-        if value.dtype != array.dtype:
-            array = self._arrays[key] = array.astype(np.result_type(array, value), copy=False)
-        array[rows], self._filled[key][rows] = value, True
-
     def _allocate(self, key: str, shape: tuple[int, ...], dtype: np.dtype) -> None:
         if key in self.roles.bound:
             require_shape(key, self.roles.bound[key], shape, "the simulator returns")
-        others = sum(array[0].nbytes for array in self._arrays.values())
+        others = sum(array[0].nbytes for array in self.arrays.values())
         require_room(repr(key), self.count, others + math.prod(shape) * dtype.itemsize)
-        self._arrays[key] = np.zeros((self.count, *shape), dtype)
-        self._filled[key] = np.zeros(self.count, bool)
-
-
-def by_name(name: str, output: Any) -> dict[str, Any]:
-    """A node's output under the names by which it is bound and reported."""
-    return output if isinstance(output, dict) else {name: output}
+        super()._allocate(key, shape, dtype)
 
 
 def require_room(what: str, runs: int, bytes_per_run: int) -> None:
@@ -136,25 +88,3 @@ def require_room(what: str, runs: int, bytes_per_run: int) -> None:
             f"{runs * bytes_per_run / 1e9:,.1f} GB. The limit is {MOST_BYTES / 1e9:g} GB, or "
             f"{MOST_BYTES // bytes_per_run:,} runs. Simulate fewer, or return summaries."
         )
-
-
-def require_batch(name: str, batch: Any, rows: int) -> None:
-    """Refuse the output of a batched simulator unless it has one row per run."""
-    for key, value in by_name(name, batch).items():
-        if value.shape[:1] != (rows,):
-            raise SimulationError(
-                f"{key!r} is declared batched, but returned shape {value.shape} for {rows} runs. "
-                "The leading axis must count the runs."
-            )
-
-
-def _is_lone_nan(output: Any) -> bool:
-    """Whether this is the NaN or infinity with which a run of any shape may declare failure."""
-    return isinstance(output, np.ndarray) and output.ndim == 0 and not math.isfinite(output)
-
-
-def _unlike(name: str, first: str, other: object) -> SimulationError:
-    return SimulationError(
-        f"{name!r} has {first} in one run and {other} in another. Every run must return the same "
-        "names and shapes: pad the output, or return NaN for a failure."
-    )

@@ -18,8 +18,9 @@ from sbi_core.model.roles import Roles
 from sbi_core.runtime.execution import float64
 from sbi_core.runtime.seeds import generator, new_key
 from sbi_core.simulation.python import PATIENCE
-from sbi_core.simulation.records import Records, by_name
+from sbi_core.simulation.records import Records
 from sbi_core.simulation.runners import all_failed, runner
+from sbi_core.simulation.table import by_name
 from sbi_core.simulation.worker import take
 
 _ROW = np.arange(1)
@@ -89,7 +90,7 @@ def _sites(rng: Generator, roles: Roles, any_value: bool = False) -> Iterator[tu
 
 
 def _simulated(rng: Generator, vertex: Vertex, records: Records) -> Any:
-    runner(rng, vertex, records)(_ROW)
+    runner(rng, vertex, records)(_ROW, False)
     if vertex.name not in records:
         raise all_failed(records, vertex.name, 1)
     return take(records.get(vertex.name, _ROW), 0)
