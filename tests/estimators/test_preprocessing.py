@@ -60,7 +60,7 @@ def test_redundant_columns_are_left_out():
 def test_the_baseline_whitens_and_inverts():
     context = RNG.normal(size=(5000, 3))
     x = context @ RNG.normal(size=(3, 2)) + RNG.normal(size=(5000, 2)) @ [[0.1, 0.2], [0, 0.05]] + 4
-    baseline = Baseline.fit(x, context, np.ones(5000))
+    baseline, _ = Baseline.fit(x, context)
     residual = baseline.residual(x, context)
     np.testing.assert_allclose(np.cov(np.hstack([residual, context]).T), np.eye(5), atol=0.06)
     np.testing.assert_allclose(baseline.restore(residual, context), x)

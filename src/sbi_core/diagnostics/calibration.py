@@ -179,7 +179,7 @@ def replay(
     if isinstance(chosen, SMC):
         # Sampling noise averages out over the cases, so each needs far fewer particles.
         enough = max(300, min(draws, 1000), 100 * targets[0].space.size)
-        chosen = replace(chosen, particles=min(chosen.particles, enough))
+        chosen = replace(chosen, particles=min(chosen.particles or enough, enough))
 
     def one(job: tuple[Generator, Target]) -> np.ndarray:
         stream, target = job

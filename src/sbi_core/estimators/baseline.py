@@ -6,6 +6,7 @@ import numpy as np
 import scipy.linalg
 
 PENALTIES = (1e-9, 1e-4, 1e-3, 1e-2, 0.1, 1.0, 10.0, 1e6)
+WIDE = 20
 
 
 class Baseline(NamedTuple):
@@ -21,11 +22,15 @@ class Baseline(NamedTuple):
     unmixing: Any
 
     @staticmethod
-    def fit(x: np.ndarray, context: np.ndarray, importance: np.ndarray) -> "Baseline":
-        """Ridge regressions, each with the penalty that best predicts a fifth of the rows."""
+    def fit(x: np.ndarray, context: np.ndarray) -> tuple["Baseline", Any]:
+        """Ridge regressions, each with the penalty that best predicts a fifth of the rows.
+
+        A wide regression fits its own rows better than it will fit new ones. The second result
+        is the factor that makes each residual what it would be had its row been left out.
+        """
         joint, first = np.hstack([context, x]), context.shape[1]
-        mean = np.average(joint, axis=0, weights=importance)
-        joint = (joint - mean) * np.sqrt(importance / importance.sum())[:, None]
+        mean = joint.mean(0)
+        joint = (joint - mean) / np.sqrt(len(joint))
         whole, held_out = joint.T @ joint, joint[::5].T @ joint[::5]
 
         def errors(filters: np.ndarray, gram: np.ndarray) -> np.ndarray:
@@ -36,10 +41,17 @@ class Baseline(NamedTuple):
         filters: Any = sum(
             _filters(whole, first, PENALTIES[i]) * (chosen == i) for i in set(chosen)
         )
-        scale = np.sqrt(errors(filters, whole).clip(1e-12))
+        inflation: Any = 1.0
+        if first > WIDE:
+            leverage = sum(
+                _leverage(joint, whole, first, PENALTIES[i]) * (chosen == i) for i in set(chosen)
+            )
+            inflation = 1 / np.maximum(1 - leverage, 0.01)
+        scale = np.sqrt(((joint @ filters * inflation) ** 2).sum(0).clip(1e-12))
         mixing = filters[first:]
         earlier = np.eye(len(scale)) - mixing
-        return Baseline(-filters[:first], earlier, mean @ filters, scale, np.linalg.inv(mixing))
+        unmixing = np.linalg.inv(mixing)
+        return Baseline(-filters[:first], earlier, mean @ filters, scale, unmixing), inflation
 
     def residual(self, x: Any, context: Any) -> Any:
         return (x - x @ self.on_earlier - context @ self.on_context - self.intercept) / self.scale
@@ -51,5 +63,15 @@ class Baseline(NamedTuple):
 
 def _filters(gram: np.ndarray, first: int, penalty: float) -> Any:
     """For each column from `first` on, the combination of columns that is its residual."""
-    root = scipy.linalg.cholesky(gram + penalty * np.eye(len(gram)))
+    root = _root(gram, penalty)
     return scipy.linalg.solve_triangular(root, np.diag(root.diagonal())[:, first:])
+
+
+def _leverage(joint: np.ndarray, gram: np.ndarray, first: int, penalty: float) -> Any:
+    """Each row's weight in its own prediction, for each column from `first` on."""
+    squares = scipy.linalg.solve_triangular(_root(gram, penalty), joint.T, trans="T").T ** 2
+    return squares[:, : first - 1].sum(1, keepdims=True) + squares[:, first - 1 : -1].cumsum(1)
+
+
+def _root(gram: np.ndarray, penalty: float) -> Any:
+    return scipy.linalg.cholesky(gram + penalty * np.eye(len(gram)))

@@ -112,14 +112,16 @@ class Learner:
     ) -> tuple[Density, list[Losses]]:
         """Train the members side by side, each with different rows held out.
 
+        Training goes on from `start`, if given, which must have been learned on the same rows.
         With `keep_ties`, a brief and a full training that score alike both join the ensemble. That
         hedges the bias of the one with the noise of the other, but doubles the cost of a density.
         """
         count = len(context)
         importance = np.ones(count) if importance is None else importance
-        baseline = start.baseline if start else Baseline.fit(cells.x, context, importance)
+        baseline, inflation = Baseline.fit(cells.x, context)
         objective = NegativeLogDensity(self.network(cells.x.shape[1]))
         residuals, context = _example(baseline, cells, context)
+        residuals = residuals._replace(x=np.float32(inflation) * residuals.x)
         if cells.below is not None and not hasattr(objective.module, "log_mass"):
             residuals = Cells(_dequantised(rng, residuals, count))
         held_out = int(np.clip(count * self.training.validation, 1, min(count - 1, 5000)))

@@ -42,7 +42,7 @@ class Examples:
     @property
     def effort(self) -> float:
         """The share of the usual training to spend: less, for a fit that only steers a round."""
-        return 1.0 if len(self.z) == self.planned else 0.4
+        return 1.0 if len(self.z) == self.planned else 0.4 * (len(self.z) / self.planned) ** 0.5
 
 
 class Surrogate(NamedTuple):

@@ -27,6 +27,8 @@ from sbi_core.runtime.seeds import as_key, key_words
 MOST_STAGES = 1000
 KEPT = 0.3
 """Each step in temperature keeps this share of the particles' effective number."""
+MEMORY = 0.35
+"""The correlation that the moves may leave between one temperature and the next."""
 
 
 class _Island(NamedTuple):
@@ -37,27 +39,28 @@ class _Island(NamedTuple):
 
 @dataclass(frozen=True)
 class SMC:
-    particles: int
+    particles: int | None
     most_moves: int
 
     def __post_init__(self) -> None:
-        require_count("particles", self.particles, least=100, most=1_000_000)
+        if self.particles is not None:
+            require_count("particles", self.particles, least=100, most=1_000_000)
         require_count("most_moves", self.most_moves)
 
     def __call__(self, rng: Generator, target: Target, draws: int) -> Draws:
-        count = self.particles // 2
+        count = (self.particles or (2000 if target.learned else 4000)) // 2
         z = target.prior_rows(rng, 2 * count)
         columns = (z, *target.score_starts(z))
         islands = [_Island(*(part[i::2] for part in columns)) for i in range(2)]
         if not all(np.isfinite(island.log_likelihood).any() for island in islands):
             raise InferenceError("Almost no draw from the prior is possible. Use more particles.")
-        temperature, log_normalisers, sweeps = 0.0, np.zeros(2), []
+        temperature, stages, sweeps = 0.0, [], []
         total = -(-draws // (2 * count))
 
         def moved(index: int, stream: Generator) -> _Island:
             checkpoint()
             mixture = Mixture.fit(stream, islands[1 - index].z[:: 1 + count // 2500])
-            memory = 0.15 if temperature == 1 else 0.35
+            memory = 0.15 if temperature == 1 else MEMORY
             arguments = temperature, key_words(stream), memory, self.most_moves
             return jax.device_get(_move(target, mixture, islands[index], *arguments))
 
@@ -66,8 +69,8 @@ class SMC:
                 if temperature < 1:
                     tempered = _temper(key_words(rng, 2), islands, temperature)
                     reached, islands, log_weights = jax.device_get(tempered)
-                    gains = np.logaddexp.reduce(log_weights, axis=1) - np.log(count)
-                    temperature, log_normalisers = float(reached), log_normalisers + gains
+                    temperature = float(reached)
+                    stages.append(log_weights)
                 islands = concurrently(lambda job: moved(*job), enumerate(rng.spawn(2)))
                 sweeps += [[island.z for island in islands]] * (temperature == 1)
                 bar.update(temperature + len(sweeps) / total - bar.n)
@@ -78,18 +81,39 @@ class SMC:
         # Resampling keeps siblings side by side, and so does this with each particle's sweeps.
         # The autocorrelation along an island therefore sees all dependence between draws.
         chains = np.stack(sweeps, axis=2).reshape(2, total * count, -1)
-        log_normaliser = np.logaddexp(*log_normalisers) - np.log(2)
+        log_normaliser, error = _log_normaliser(np.array(stages))
         chains = chains[:, : max(4, -(-draws // 2))]
-        return Draws(chains, "SMC", log_normaliser=log_normaliser, log_weights=log_weights)
+        return Draws(
+            chains,
+            "SMC",
+            log_normaliser=log_normaliser,
+            log_weights=log_weights,
+            log_normaliser_error=error,
+        )
 
 
-def smc(particles: int = 4000, most_moves: int = 100) -> SMC:
+def smc(particles: int | None = None, most_moves: int = 100) -> SMC:
     """Tempered SMC (Del Moral, Doucet and Jasra 2006). It needs no gradient, but a proper prior.
 
     At each temperature the particles move until they have forgotten where they were, or for
-    `most_moves`. It suits up to a few dozen dimensions.
+    `most_moves`. It suits up to a few dozen dimensions. By default there are 4,000 particles, or
+    2,000 for a learned likelihood, whose own error outweighs theirs.
     """
     return SMC(particles, most_moves)
+
+
+def _log_normaliser(log_weights: np.ndarray) -> tuple[float, float]:
+    """The estimate and its standard error, from weights of shape `(stages, 2, count)`.
+
+    The variances of the stages add up, as for a chain with autocorrelation `MEMORY`. If the
+    islands disagree by more, their gap is the error.
+    """
+    count = log_weights.shape[-1]
+    totals = np.logaddexp.reduce(log_weights, axis=-1, keepdims=True)
+    by_island = (totals - np.log(count)).sum((0, 2))
+    variance = (np.exp(2 * (log_weights - totals)).sum(-1) - 1 / count).clip(0).sum() / 4
+    error = max(np.sqrt(variance * (1 + MEMORY) / (1 - MEMORY)), np.ptp(by_island) / 2)
+    return float(np.logaddexp(*by_island) - np.log(2)), float(error)
 
 
 @jax.jit

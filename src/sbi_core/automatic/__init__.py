@@ -4,13 +4,10 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
+from sbi_core.automatic.estimator import choose
 from sbi_core.errors import SbiError, require_count
-from sbi_core.estimators.estimator import Estimator, Examples
+from sbi_core.estimators.estimator import Estimator
 from sbi_core.estimators.fitted import FEWEST_RUNS, Fitted, fit_examples, prepare
-from sbi_core.estimators.likelihood import nle
-from sbi_core.estimators.posterior import npe
 from sbi_core.joint import Model
 from sbi_core.runtime.execution import float64
 from sbi_core.runtime.seeds import Seed, generator
@@ -22,8 +19,6 @@ from sbi_core.simulation.proposal import widened
 
 SIMULATIONS = 10_000
 FEWEST_FOR_ROUNDS = 250
-MOST_FOR_NLE = 50
-LEAST_NOISE = 0.01
 
 
 @float64
@@ -50,7 +45,7 @@ def fit(
         raise SbiError("fit takes a seed, a Model, and the Dataset that sc.simulate gave.")
     rng = generator(key)
     names, examples = prepare(model, data, observed, parameters)
-    estimator, notes = (estimator, ()) if estimator else _choose(examples)
+    estimator, notes = (estimator, ()) if estimator else choose(examples)
     return replace(fit_examples(rng, model, data, estimator, names, examples), notes=notes)
 
 
@@ -83,41 +78,7 @@ def infer(
         fitted = fit(rng, bound, simulate(rng, bound, simulations, workers=workers))
         return sample(rng, fitted, draws=draws, extrapolate=extrapolate)
     early = [simulations // 5] * 3 if simulations >= FEWEST_FOR_ROUNDS else []
-    plan = Plan([*early, simulations - sum(early)], _choose, None, widened())
+    plan = Plan([*early, simulations - sum(early)], choose, None, widened())
     posterior = run_rounds(rng, bound, plan, draws, workers, extrapolate)
     sizes = " + ".join(f"{size:,}" for size in plan.sizes)
     return replace(posterior, notes=(f"Chose rounds of {sizes} simulations.", *posterior.notes))
-
-
-def _choose(examples: Examples) -> tuple[Estimator, tuple[str, ...]]:
-    """A likelihood learns more from each run, but its error grows with every output."""
-    outputs = len(examples.encoding.informative)
-    if outputs <= MOST_FOR_NLE:
-        if _has_noiseless_output(examples):
-            return npe(), ("Chose npe(): an output has almost no noise, so no usable likelihood.",)
-        return nle(), (f"Chose nle(), the more accurate for few outputs ({outputs}).",)
-    return npe(), (f"Chose npe(), the more accurate for many outputs ({outputs:,}).",)
-
-
-def _has_noiseless_output(examples: Examples) -> bool:
-    """Whether local quadratics in the latents predict some continuous output almost exactly.
-
-    Its likelihood would be a ridge too thin to learn or to find. With many parameters no
-    neighbourhood is small, and only an output that is close to a quadratic shows.
-    """
-    encoding, rows = examples.encoding, examples.from_prior[examples.succeeded]
-    columns = [index for index in encoding.informative if index not in encoding.atoms]
-    z, x = (
-        examples.z[examples.succeeded][rows],
-        encoding.scaling(examples.outputs[rows])[:, columns],
-    )
-    first, second = np.triu_indices(z.shape[1] + 1)
-    if not columns or len(first) > min(len(z) / 10, 100):
-        return False
-    errors = []
-    for centre in z[:50]:
-        near = ((z - centre) ** 2).sum(1).argsort()[: 2 * len(first) + 5]
-        linear = np.column_stack([np.ones(len(near)), z[near] - centre])
-        terms = linear[:, first] * linear[:, second]
-        errors.append((x[near] - terms @ np.linalg.lstsq(terms, x[near])[0]).std(0))
-    return bool((np.quantile(errors, 0.75, axis=0) < LEAST_NOISE * x.std(0)).any())
