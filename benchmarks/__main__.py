@@ -48,7 +48,7 @@ OPTIONS = {
     "repeats": number(3, "runs of each method, with seeds from 0"),
     "cases": number(200, "simulated cases for calibration; 0 makes `accuracy` skip coverage"),
     "chains": number(1, "sbi's slice chains for each case"),
-    "timeout": number(None, "seconds after which a run counts as failed"),
+    "timeout": number(None, "seconds after which a run is stopped, and recorded as slower"),
     "folds": {"choices": range(6), **number(5, "C2ST folds to score; 0 leaves it for later")},
     "data": path("a folder that holds stan-dev/posteriordb", required=True),
     "published": path("a CSV of task, simulations, algorithm, observation, c2st"),

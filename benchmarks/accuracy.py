@@ -7,7 +7,7 @@ import numpy as np
 from benchmarks import records, reference
 from benchmarks.methods import METHODS
 from benchmarks.metrics import convergence
-from benchmarks.process import RunFailed
+from benchmarks.process import RunFailed, RunStopped
 
 
 def name(task, method, simulations, seed, observation):
@@ -19,19 +19,30 @@ def pending(tasks, methods, budgets, observations, seed, done):
     for budget, task, method in product(budgets, tasks, methods):
         case = (task, method, budget, seed)
         missing = [number for number in observations if name(*case, number) not in done]
-        groups = [missing] if METHODS[method].amortised else [[number] for number in missing]
+        together = METHODS[method].amortised or METHODS[method].toolkit == "ours"
+        groups = [missing] if together else [[number] for number in missing]
         yield from ((case, group) for group in groups if group)
 
 
 def run(tasks, methods, budgets, observations, seed, results, cache, cases=200, timeout=None):
     """Run what the results lack. A failure is printed and passed over; returns how many failed."""
     done = {row["name"] for row in records.read(results / "accuracy.jsonl")}
+    done |= {
+        name(row["task"], row["method"], row["simulations"], row["seed"], number)
+        for row in records.read(results / "stopped.jsonl")
+        if timeout and timeout <= row["seconds"]
+        for number in observations
+    }
     failures = 0
     for case, numbers in pending(tasks, methods, budgets, observations, seed, done):
         print("{}, {}, {:,} simulations, seed {}".format(*case), numbers, end=": ", flush=True)
         try:
             wall = _measure(*case, numbers, results, cache, cases=cases, timeout=timeout)
             print(f"{wall:.1f} s", flush=True)
+        except RunStopped as error:
+            print(error, flush=True)
+            row = dict(zip(["task", "method", "simulations", "seed"], case, strict=True))
+            records.append(results / "stopped.jsonl", row | {"seconds": timeout})
         except RunFailed as error:
             print(error, flush=True)
             failures += 1

@@ -16,7 +16,11 @@ VARIABLES = {"JAX_ENABLE_COMPILATION_CACHE": "false", "KERAS_BACKEND": "jax", "M
 
 
 class RunFailed(Exception):
-    """A runner crashed, ran out of time or returned draws that are not finite."""
+    """A runner crashed or returned draws that are not finite."""
+
+
+class RunStopped(RunFailed):
+    """A runner ran out of time, which bounds its time from below."""
 
 
 def launch(toolkit, action, cache, timeout=None, **inputs):
@@ -43,7 +47,7 @@ def launch(toolkit, action, cache, timeout=None, **inputs):
             status = f"{toolkit} exited with status {error.returncode}"
             raise RunFailed(f"{status}:\n{error.stderr[-3000:]}") from None
         except subprocess.TimeoutExpired:
-            raise RunFailed(f"{toolkit} was stopped after {timeout} s.") from None
+            raise RunStopped(f"{toolkit} was stopped after {timeout} s.") from None
         wall = time.time() - launched
         report = json.loads((folder / "report.json").read_text())
         draws = np.load(folder / "draws.npy")

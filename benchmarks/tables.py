@@ -82,6 +82,12 @@ def _extent(runs):
     return counts.to_frame("tasks")
 
 
+def stopped(results):
+    if not (runs := load(results, "stopped")).empty:
+        yield "## Unfinished runs"
+        yield markdown("Stopped after so many seconds", by_task(runs, "seconds", "max"))
+
+
 def workflow(results):
     if (runs := load(results, "workflow")).empty:
         return
@@ -127,5 +133,7 @@ def setting(results):
 
 
 def page(results, published=None):
-    sections = [section(results) for section in (workflow, calibration, lynx_hare, setting)]
+    sections = [
+        section(results) for section in (stopped, workflow, calibration, lynx_hare, setting)
+    ]
     return "\n\n".join(chain(accuracy(results, published), *sections)) + "\n"

@@ -48,8 +48,9 @@ def amortised(job):
 
 
 def sequential(job):
-    (x,) = job["observations"]
-    infer(job, models.sbibm(job["task"]).given(x=x), ["theta"])
+    model = models.sbibm(job["task"])
+    for x in job["observations"]:
+        infer(job, model.given(x=x), ["theta"])
 
 
 def lynx_hare(job):

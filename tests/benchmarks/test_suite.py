@@ -5,7 +5,7 @@ import pytest
 
 from benchmarks import methods, records, reference, scoring
 from benchmarks.__main__ import main
-from benchmarks.process import RunFailed
+from benchmarks.process import RunFailed, RunStopped
 
 
 @pytest.fixture
@@ -17,6 +17,8 @@ def launches(monkeypatch):
         calls.append((task, action, len(observations)))
         if task == "sir":
             raise RunFailed("out of memory")
+        if task == "lotka_volterra":
+            raise RunStopped("too slow")
         posteriors = [{"seconds": {"fit": 2.0, "sample": 0.5}, "ess": None} for _ in observations]
         report = {"wall": 3.0, "peak_mb": 400.0, "versions": {"jax": "1"}, "posteriors": posteriors}
         return report, np.zeros((len(observations), 10, 2))
@@ -36,7 +38,7 @@ def run(tmp_path, launches):
 
 def test_a_rerun_does_only_what_is_missing(run, launches, tmp_path):
     run("accuracy --tasks slcp --methods npe infer --observations 1 2")
-    assert launches == [("slcp", "amortised", 2)] + [("slcp", "sequential", 1)] * 2
+    assert launches == [("slcp", "amortised", 2), ("slcp", "sequential", 2)]
     launches.clear()
     run("accuracy --tasks slcp --methods npe infer --observations 1 2 3")
     assert launches == [("slcp", "amortised", 1), ("slcp", "sequential", 1)]
@@ -47,6 +49,14 @@ def test_a_failed_run_is_reported_and_spares_the_others(run, tmp_path):
     with pytest.raises(SystemExit, match="1 failed"):
         run("accuracy --tasks sir slcp --observations 1")
     assert [row["task"] for row in records.read(tmp_path / "accuracy.jsonl")] == ["slcp"]
+
+
+def test_a_stopped_run_is_tabled_and_repeated_only_with_more_time(run, launches, tmp_path):
+    for seconds in (5, 5, 9):
+        run(f"accuracy --tasks lotka_volterra --timeout {seconds}")
+    run("tables")
+    assert len(launches) == 2
+    assert "| lotka_volterra | 9 |" in (tmp_path / "tables.md").read_text()
 
 
 def test_scoring_is_repeated_only_for_more_folds(run, tmp_path):
