@@ -1,37 +1,42 @@
-"""Linear systems known only through their products with a vector."""
+"""Linear systems known only through their products with a vector.
+
+Given JAX arrays, a solver is one compiled loop. Given NumPy arrays it loops in Python, which
+suits a product that is compiled already.
+"""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
-from jax import Array
+import numpy as np
 from jax.typing import ArrayLike
 
-Product = Callable[[Array], Array]
+from sbi_core.runtime.execution import checkpoint
+
+Product = Callable[[Any], Any]
 
 
 class Solve(NamedTuple):
     """A solution `x`, the `steps` it took, and its `residual` relative to the right-hand side."""
 
-    x: Array
-    steps: Array
-    residual: Array
-    converged: Array
+    x: Any
+    steps: Any
+    residual: Any
+    converged: Any
 
 
 class _Search(NamedTuple):
-    x: Array
-    remainder: Array
-    direction: Array
-    alignment: Array
-    steps: Array
+    x: Any
+    remainder: Any
+    direction: Any
+    alignment: Any
+    steps: Any
 
 
 def conjugate_gradient(
     product: Product,
-    rhs: Array,
-    start: Array,
+    rhs: Any,
+    start: Any,
     *,
     tolerance: ArrayLike,
     most_steps: ArrayLike,
@@ -43,33 +48,87 @@ def conjugate_gradient(
     whether it did: the step limit, or a value that is not finite, ends it unconverged.
     `preconditioner` approximates the inverse of `product`. Hestenes and Stiefel (1952).
 
-    >>> scales = jnp.array([1.0, 4.0])
     >>> solve = conjugate_gradient(
-    ...     lambda v: scales * v, jnp.ones(2), jnp.zeros(2), tolerance=1e-5, most_steps=10
+    ...     lambda v: [1, 4] * v, np.ones(2), np.zeros(2), tolerance=1e-9, most_steps=10
     ... )
-    >>> [round(x, 4) for x in solve.x.tolist()], int(solve.steps), bool(solve.converged)
-    ([1.0, 0.25], 2, True)
+    >>> print(solve.x, solve.steps, solve.converged)
+    [1.   0.25] 2 True
     """
-    size = jnp.linalg.norm(rhs)
-
-    def unfinished(search: _Search) -> Array:
-        far = jnp.linalg.norm(search.remainder) > tolerance * size
-        return (search.steps < 0) | (far & (search.steps < most_steps))
+    xp = rhs.__array_namespace__()
 
     def advance(search: _Search) -> _Search:
         x, remainder, direction, alignment, steps = search
         image = product(direction)
-        length = jnp.where(steps < 0, 1, alignment / jnp.vdot(direction, image))
+        length = xp.where(steps < 0, 1, alignment / dot(direction, image))
         remainder = remainder - length * image
         descent = remainder if preconditioner is None else preconditioner(remainder)
-        aligned = jnp.vdot(remainder, descent)
-        memory = jnp.where(steps < 0, 0, aligned / alignment)
+        aligned = dot(remainder, descent)
+        memory = xp.where(steps < 0, 0, aligned / alignment)
         x = x + length * direction
         return _Search(x, remainder, descent + memory * direction, aligned, steps + 1)
 
     # Step -1 moves from zero to `start`, so that `product` is compiled only once.
-    start = jnp.where(size == 0, 0, start).astype(rhs.dtype)
-    first = _Search(jnp.zeros_like(rhs), rhs, start, jnp.ones((), rhs.dtype), jnp.array(-1))
-    last = jax.lax.while_loop(unfinished, advance, first)
-    residual = jnp.linalg.norm(last.remainder) / jnp.where(size == 0, 1, size)
-    return Solve(last.x, last.steps, residual, residual <= tolerance)
+    start = xp.where(dot(rhs, rhs) == 0, 0, start).astype(rhs.dtype)
+    first = _Search(xp.zeros_like(rhs), rhs, start, xp.ones((), rhs.dtype), xp.asarray(-1))
+    return _iterate(advance, first, tolerance, most_steps)
+
+
+def biconjugate_gradient(
+    product: Product,
+    rhs: Any,
+    *,
+    tolerance: ArrayLike,
+    most_steps: ArrayLike,
+    preconditioner: Product = lambda v: v,
+) -> Solve:
+    """Like `conjugate_gradient` from zero, for a `product` that need not be symmetric.
+
+    A step takes two products. This is BiCGSTAB, van der Vorst (1992).
+
+    >>> matrix = np.array([[2.0, 1.0], [0.0, 4.0]])
+    >>> print(biconjugate_gradient(matrix.dot, np.ones(2), tolerance=1e-9, most_steps=9).x)
+    [0.375 0.25 ]
+    """
+    xp = rhs.__array_namespace__()
+
+    def advance(search: _Search) -> _Search:
+        x, remainder, direction, alignment, steps = search
+        image = product(stride := preconditioner(direction))
+        length = alignment / dot(rhs, image)
+        halfway = remainder - length * image
+        echo = product(correction := preconditioner(halfway))
+        weight = dot(echo, halfway) / xp.maximum(dot(echo, echo), xp.finfo(rhs.dtype).tiny)
+        remainder = halfway - weight * echo
+        aligned = dot(rhs, remainder)
+        direction = remainder + aligned / alignment * length / weight * (direction - weight * image)
+        x = x + length * stride + weight * correction
+        return _Search(x, remainder, direction, aligned, steps + 1)
+
+    first = _Search(xp.zeros_like(rhs), rhs, rhs, dot(rhs, rhs), xp.asarray(0))
+    return _iterate(advance, first, tolerance, most_steps)
+
+
+def dot(a: Any, b: Any) -> Any:
+    """The inner product. NumPy's own would set BLAS threads spinning against those of JAX."""
+    return a.__array_namespace__().einsum("i,i", a.ravel(), b.ravel())
+
+
+@np.errstate(all="ignore")
+def _iterate(
+    advance: Callable[[_Search], _Search], search: _Search, tolerance: Any, most_steps: Any
+) -> Solve:
+    square = dot(search.remainder, search.remainder)
+
+    def residual(search: _Search) -> Any:
+        return (dot(search.remainder, search.remainder) / (square + (square == 0))) ** 0.5
+
+    def unfinished(search: _Search) -> Any:
+        return (search.steps < 0) | ((residual(search) > tolerance) & (search.steps < most_steps))
+
+    if isinstance(search.x, np.ndarray):
+        while unfinished(search):
+            checkpoint()
+            search = advance(search)
+    else:
+        search = jax.lax.while_loop(unfinished, advance, search)
+    return Solve(search.x, search.steps, residual(search), residual(search) <= tolerance)
