@@ -32,10 +32,10 @@ class Basis(NamedTuple):
     dense: bool = False
 
 
-def grids(shape: tuple[int, ...]) -> list[tuple[int, ...]]:
+def _grids(shape: tuple[int, ...]) -> list[tuple[int, ...]]:
     """The grids that values of this shape may lie on. A long vector may be a square image.
 
-    >>> grids((4096,)), grids((3, 5))
+    >>> _grids((4096,)), _grids((3, 5))
     ([(4096,), (64, 64)], [(3, 5)])
     """
     side = math.isqrt(math.prod(shape))
@@ -63,7 +63,7 @@ def diagonalisations(
 
 def _orthonormal(rng: Generator, products: Rows, shape: tuple[int, ...]) -> Iterator[Basis]:
     yield Basis("taking its entries one by one", np.asarray, np.asarray)
-    for grid in grids(shape):
+    for grid in _grids(shape):
         for boundary, name in BOUNDARIES.items():
             waves = Waves(grid, boundary)
             yield _on_grid(f"the {name} transform", grid, waves.analyse, waves.synthesise)

@@ -16,9 +16,10 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 from jax.scipy.linalg import cho_solve
 
+from sbi_core.distributions import Distribution
+from sbi_core.distributions.markov import MarkovField
 from sbi_core.distributions.waves import Waves
 from sbi_core.errors import ModelError, SbiError, quoted, require_count
-from sbi_core.samplers.gibbs.bases import grids
 from sbi_core.samplers.gibbs.blocks import Block, Move, Turn
 from sbi_core.samplers.gibbs.structure import Names, Structure
 from sbi_core.samplers.gibbs.terms import Term, evaluate, terms_of
@@ -128,6 +129,11 @@ def gaussian(
     return Gaussian(dense, tolerance, most_steps)
 
 
+def waves_of(prior: Distribution) -> Waves:
+    """The waves that are likely to come closest to making a variable's precision diagonal."""
+    return prior.waves if isinstance(prior, MarkovField) else Waves(prior.shape or (1,), "reflect")
+
+
 def _joined(arrays: Any) -> Array:
     return jnp.concatenate([jnp.ravel(array) for array in arrays])
 
@@ -195,15 +201,13 @@ def _preconditioner(key: Array, turn: Turn, system: _System) -> tuple[_Diagonals
 
     By Hadamard's inequality it is the diagonal with the smaller product.
     """
-    names = turn.block.names
     densities = evaluate(turn.space, turn.values)[1]
-    boundaries = [getattr(densities[name], "boundary", "reflect") for name in names]
-    shapes = [grids(turn.values[name].shape)[0] for name in names]
-    stops = np.cumsum([math.prod(shape) for shape in shapes])
+    bases = [waves_of(densities[name]) for name in turn.block.names]
+    stops = np.cumsum([math.prod(waves.shape) for waves in bases])
 
     def transform(method: Callable[[Waves, Array], Array], v: Array) -> Array:
-        parts = zip(jnp.split(v, stops[:-1]), shapes, boundaries, strict=True)
-        return _joined(method(Waves(s, b), part.reshape(s)) for part, s, b in parts)
+        parts = zip(bases, jnp.split(v, stops[:-1]), strict=True)
+        return _joined(method(waves, part.reshape(waves.shape)) for waves, part in parts)
 
     def add_probe(index: Array, sums: _Diagonals) -> _Diagonals:
         v = system.pull(jax.random.normal(jax.random.fold_in(key, index), system.residual.shape))

@@ -1,5 +1,6 @@
 """`gibbs()`: the choice of a step for each block, and the account of that choice."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,8 +11,10 @@ from sbi_core.model.target import Target
 from sbi_core.posterior.posterior import Draws
 from sbi_core.samplers.gibbs import steps
 from sbi_core.samplers.gibbs.blocks import Block, Step
+from sbi_core.samplers.gibbs.conjugate import Conjugate
 from sbi_core.samplers.gibbs.gaussian import Gaussian
 from sbi_core.samplers.gibbs.marginal import integrate_out
+from sbi_core.samplers.gibbs.stretch import Stretch
 from sbi_core.samplers.gibbs.structure import Names, Structure
 from sbi_core.samplers.gibbs.sweeps import run_sweeps
 
@@ -36,7 +39,7 @@ class Gibbs:
         _require_within_priors(structure, result.z)
         return result._replace(
             notes=tuple(f"Drew {quoted(names)} by {how}." for names, how in choices.items()),
-            details={name: how for names, how in choices.items() for name in names},
+            details={name: how for names, how in reversed(choices.items()) for name in names},
         )
 
     def _integrated(
@@ -72,7 +75,8 @@ class Gibbs:
             plan.append((steps.elliptical_slice() if lone else steps.nuts(), rest))
         # Gaussian blocks go first, since their opening fit gives the others a sensible start.
         plan = sorted(exact + plan, key=lambda pair: not isinstance(pair[0], Gaussian))
-        return tuple(step.block(structure, names) for step, names in plan)
+        blocks = [step.block(structure, names) for step, names in plan]
+        return (*blocks, *_stretches(structure, blocks))
 
     def __repr__(self) -> str:
         parts = [("chains", self.chains), ("warmup", self.warmup), *self.overrides]
@@ -125,6 +129,15 @@ def _exact_steps(structure: Structure, names: Names) -> tuple[list[tuple[Step, N
     plan: list[tuple[Step, Names]] = [(steps.gaussian(), b) for b in structure.linear_blocks(names)]
     plan += [(steps.conjugate(), (name,)) for name in names if structure.is_conjugate(name)]
     return plan, tuple(name for name in names if not any(name in block for _, block in plan))
+
+
+def _stretches(structure: Structure, blocks: list[Block]) -> Iterator[Block]:
+    """A joint move for each matrix-free normal field that has a precision to itself."""
+    large = [b.names for b in blocks if isinstance(b.step, Gaussian) and not b.step.dense]
+    fields = [(name,) for names in large if structure.degrees(names) == {2} for name in names]
+    for step, (name, *_), children, _ in blocks:
+        if isinstance(step, Conjugate) and structure.sizes[name] == 1 and children in fields:
+            yield Stretch().block(structure, (name, *children))
 
 
 def _require_within_priors(structure: Structure, z: np.ndarray) -> None:

@@ -19,8 +19,7 @@ from sbi_core.runtime.progress import progress
 from sbi_core.runtime.seeds import as_key, key_words
 from sbi_core.samplers.gibbs.blocks import Block, Turn
 from sbi_core.samplers.gibbs.conjugate import Conjugate
-from sbi_core.samplers.gibbs.gaussian import Gaussian
-from sbi_core.samplers.gibbs.general import NUTS
+from sbi_core.samplers.gibbs.general import NUTS, EllipticalSlice
 from sbi_core.samplers.gibbs.terms import Values, latents_of
 
 CANDIDATES = 50
@@ -91,7 +90,7 @@ def _failure(blocks: tuple[Block, ...], unsolved: np.ndarray) -> str:
 def _starts(rng: Generator, target: Target, blocks: tuple[Block, ...], chains: int) -> list[_Chain]:
     """Points near the middle of the prior. Steps that are not exact get the best of several."""
     space = target.space
-    exact = all(isinstance(block.step, Gaussian | Conjugate) for block in blocks)
+    exact = not any(isinstance(block.step, NUTS | EllipticalSlice) for block in blocks)
     z = rng.uniform(-1.5, 1.5, (chains, 1 if exact else CANDIDATES, space.size))
     best: Any = 0
     if not exact:
