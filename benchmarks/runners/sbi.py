@@ -1,9 +1,11 @@
 """sbi with its default training and its default sampler, vectorised slice sampling."""
 
+import time
+
 import numpy as np
 import torch
 from sbi.diagnostics import run_sbc
-from sbi.inference import NLE, NPE
+from sbi.inference import NLE, NPE, simulate_for_sbi
 from sbi.inference.posteriors.posterior_parameters import MCMCPosteriorParameters
 from sbi.utils import BoxUniform
 from torch.distributions import Independent, LogNormal, MultivariateNormal
@@ -86,5 +88,22 @@ def calibration(job):
         )
 
 
+def throughput(job):
+    """One run per call. Without a seed this is faster, and cannot be repeated."""
+    seconds = job["cost"]
+
+    def simulator(t):
+        if seconds:
+            time.sleep(seconds)
+        return t + 0.1 * torch.randn_like(t)
+
+    prior = BoxUniform(torch.zeros(2), torch.ones(2))
+    options = {"num_workers": job["workers"], "seed": job["seed"], "show_progress_bar": False}
+    for stage in ("first", "again"):
+        with job.timed(stage):
+            _, outputs = simulate_for_sbi(simulator, prior, job["runs"], **options)
+    job.keep(outputs)
+
+
 if __name__ == "__main__":
-    serve(amortised, sequential, calibration)
+    serve(amortised, sequential, calibration, throughput)

@@ -1,5 +1,6 @@
 """Worker processes give the same data as this one."""
 
+import importlib
 import os
 import pickle
 import random
@@ -76,6 +77,14 @@ def test_an_unpicklable_simulator_is_named_and_the_next_call_works():
     assert sc.simulate(0, model_of(lambda rng, t: os.getppid()), 40, workers=2)["y"].tolist() == (
         40 * [os.getpid()]
     )
+
+
+def test_workers_do_not_keep_a_module_that_was_edited(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    for value in (1, 22):
+        (tmp_path / "edited_model.py").write_text(f"def run(rng, t): return {value}")
+        module = importlib.reload(importlib.import_module("edited_model"))
+        assert (sc.simulate(0, model_of(module.run), 8, workers=2)["y"] == value).all()
 
 
 def test_a_rare_use_of_the_global_stream_is_seeded_like_any_other():

@@ -12,6 +12,7 @@ import pytest
 
 import sbi_core as sc
 from sbi_core.runtime.seeds import generator
+from sbi_core.simulation import forward
 from sbi_core.simulation.store import Store, files, opened, writing
 from sbi_core.simulation.store.files import StoreError
 from sbi_core.simulation.store.reading import Reader
@@ -22,8 +23,8 @@ STOP = {"at": None}
 
 
 def first(rng, t, days):
-    STOP["seen"] = len(CALLS)
     if len(CALLS) == STOP["at"]:
+        STOP["at"] = None
         raise KeyboardInterrupt
     CALLS.append(t)
     if t > 0.9:
@@ -85,12 +86,11 @@ def test_interrupts_repeat_no_run(expected, tmp_path):
         with pytest.raises(KeyboardInterrupt):
             sc.simulate(0, MODEL, 2300, tmp_path)
         assert Reader(tmp_path).status()[0].finished == len(sc.Dataset.load(tmp_path))
-    STOP["at"] = None
     assert_same(sc.simulate(0, MODEL, 2300, tmp_path), expected)
     assert expected["t"].tolist() == CALLS
 
 
-def test_a_resume_works_from_every_state_that_a_kill_could_leave(expected, tmp_path, monkeypatch):
+def test_a_resume_works_from_every_state_that_a_kill_could_leave(tmp_path, monkeypatch):
     states, write, live = [], files.write, tmp_path / "live"
 
     def write_and_copy(path, data):
@@ -122,6 +122,18 @@ def test_it_is_read_without_a_model_whole_in_batches_and_by_pandas(store, expect
     np.testing.assert_equal(sum(batches[1:], batches[0]).values, expected.values)
     joined = pd.read_parquet(store / "parameters").merge(pd.read_parquet(store / "outputs/flag"))
     assert np.array_equal(joined.sort_values("_run")["flag"], expected["flag"])
+
+
+def test_runs_that_stay_in_the_store_are_the_same(tmp_path, monkeypatch):
+    monkeypatch.setattr(forward, "SEGMENT_BYTES", 1)
+    noisy = sc.Simulator(lambda key, run: run["image"] + jax.random.normal(key))
+    model = sc.Model(t=sc.Uniform(0, 1), run=sc.Simulator(first), y=noisy).given(days=[1, 2])
+    STOP["at"] = 1500
+    with pytest.raises(KeyboardInterrupt):
+        forward.simulate_into(0, model, 2001, tmp_path)
+    reader = forward.simulate_into(0, model, 2001, tmp_path)
+    assert len(CALLS) == 2001
+    assert_same(reader.dataset(), sc.simulate(0, model, 2001))
 
 
 def test_a_saved_data_set_comes_back(expected, tmp_path):

@@ -19,6 +19,7 @@ import tempfile
 import threading
 import time
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from sbi_core.simulation.worker import Chunk, Job, Lost, stacked
@@ -72,6 +73,9 @@ def attempt(job: bytes, order: Order) -> Reply | bool | Lost:
         raise
     finally:
         _busy.discard(child)
+    if reply is None:  # It holds code that has been edited since.
+        child.close()
+        return attempt(job, order)
     if not isinstance(reply, Lost):
         _idle.append(child)
     return reply
@@ -172,13 +176,15 @@ def serve() -> None:
     faulthandler.enable(replies)
     tempfile.tempdir, idle_since = sys.argv[2], [time.monotonic()]
     threading.Thread(target=_watch, args=(os.getppid(), idle_since), daemon=True).start()
+    loaded = 0.0
     try:
         while True:
             setting, order = pickle.load(requests)
             idle_since[0] = float("inf")
             if setting:
-                job = _load(*setting)
-            reply = job if isinstance(job, Unloadable) else _carry_out(job, order, replies)
+                job = None if loaded and _edited_since(loaded) else _load(*setting)
+                loaded = time.time()
+            reply = _carry_out(job, order, replies) if isinstance(job, Job) else job
             sys.stdout.flush()
             replies.write(_REPLY + pickle.dumps(reply))
             replies.flush()
@@ -196,6 +202,15 @@ def _load(job: bytes, path: list[str], folder: str, variables: dict[str, str]) -
         return Job.loads(job)
     except Exception as error:
         return Unloadable(f"{type(error).__name__}: {error}")
+
+
+def _edited_since(moment: float) -> bool:
+    """Whether the file of a module that this process has imported is newer."""
+    for module in list(sys.modules.values()):
+        with suppress(OSError, KeyError, TypeError):
+            if Path(vars(module)["__file__"]).stat().st_mtime > moment:
+                return True
+    return False
 
 
 def _carry_out(job: Job, order: Order, replies: Any) -> Reply | bool:

@@ -56,14 +56,14 @@ class Workers:
         """How many calls can run at once just now. A cluster may grow and shrink."""
         if not self.on_dask:
             return self.pool
-        if self.pool.status != "running":
-            raise SbiError(f"The Dask client is {self.pool.status}. Connect a new one.")
         return max(1, sum(self.pool.nthreads().values()))
 
     def warm(self) -> None:
-        """Let local processes start while this one prepares their work."""
+        """Let local processes start while this one prepares their work, or check the client."""
         if not self.on_dask:
             child.warm(self.pool)
+        elif self.pool.status != "running":
+            raise SbiError(f"The Dask client is {self.pool.status}. Connect a new one.")
 
     def serving(self, token: str, job: bytes) -> AbstractContextManager[Submit]:
         """A function from an order to its future. An error stops whatever still runs."""

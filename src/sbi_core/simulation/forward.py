@@ -1,5 +1,6 @@
 """Running a model forward: parameters first, then every node below them."""
 
+import copy
 from collections.abc import Mapping
 from contextlib import nullcontext, suppress
 from typing import TYPE_CHECKING, Any
@@ -16,15 +17,18 @@ from sbi_core.runtime.seeds import Seed, generator
 from sbi_core.simulation.dataset import Dataset
 from sbi_core.simulation.executors import Workers
 from sbi_core.simulation.proposal import Proposal
+from sbi_core.simulation.python import BATCH
 from sbi_core.simulation.records import Records, require_room
 from sbi_core.simulation.runners import fill
 from sbi_core.simulation.store import Location, opened
+from sbi_core.simulation.store.reading import Reader
 
 if TYPE_CHECKING:
     from sbi_core.joint import Model
     from sbi_core.simulation.store.writing import Journal, Writer
 
 MOST_FOR_SOBOL = 100
+SEGMENT_BYTES = 200_000_000
 
 
 def simulate(
@@ -48,14 +52,35 @@ def simulate(
     >>> sc.simulate(0, model, 100)
     Dataset(100 runs, 0 failed; t: (), y: (3,))
     """
-    rng = generator(key)
-    if not hasattr(model, "roles"):
-        raise SbiError(f"simulate takes a Model, but got a {type(model).__name__}.")
-    require_count("The number of simulations", n)
+    rng = _checked(key, model, n)
     if store is not None and proposal is not None:
         raise SbiError("A store keeps proposals only for rounds: use sc.run_sequential.")
     with opened(store, rng, model, in_rounds=False) as writer:
         return simulate_round(rng, model, n, workers, proposal, writer, 0)
+
+
+def simulate_into(
+    key: Seed, model: "Model", n: int, store: Location, workers: Any = None
+) -> Reader:
+    """Like `simulate`, for more runs than fit in memory: they stay in the store.
+
+    Runs are made a segment at a time. That cuts the batches of a batched simulator differently,
+    so its noise is not that of `simulate`.
+    """
+    rng, pool = _checked(key, model, n), _started(workers, model)
+    with opened(store, rng, model, in_rounds=False) as writer:
+        if writer is None:
+            raise SbiError("simulate_into needs a store.")
+        journal = writer.round(0, rng, n, None)
+        run_rng, space, z = _draw(rng, model, n, None, journal)
+        first, size = 0, BATCH
+        while first < n:
+            part = z[first : first + size]
+            arrays = _run(copy.deepcopy(run_rng), model, space, part, pool, journal, first).arrays
+            width = 8 * sum(rows[0].size for rows in arrays.values())
+            first, size = first + size, BATCH * max(1, SEGMENT_BYTES // (BATCH * width))
+            del arrays
+    return Reader(writer.path)
 
 
 def simulate_round(
@@ -68,16 +93,9 @@ def simulate_round(
     index: int,
 ) -> Dataset:
     """The first `n` runs of a round. What the store holds of it is not done again."""
-    if (pool := Workers.of(workers)) and any(v.python for v in model.graph.vertices.values()):
-        pool.warm()
-    space = model.roles.upstream()
-    require_room("the parameters", n, 16 * space.size)  # Their values and their latents.
-    journal = writer and writer.round(index, rng, n, proposal)
-    streams = rng.spawn(2)
-    prior_rng, run_rng = journal.rng().spawn(2) if journal else streams
-    size = journal.size if journal and proposal else n  # Only a prior's draws extend each other.
-    z = proposal.sample(prior_rng, space, size)[:n] if proposal else _spread(prior_rng, space, n)
-    z = journal.latents(space, z) if journal else z
+    pool = _started(workers, model)
+    journal = writer.round(index, rng, n, proposal) if writer else None
+    run_rng, space, z = _draw(rng, model, n, proposal, journal)
     records = _run(run_rng, model, space, z, pool, journal)
     return records.dataset(space.split(z), ((n, proposal),), model.unobserved().bound)
 
@@ -117,8 +135,34 @@ def run_at(
 
     Every row stays, so a missing result is NaN here. These data are not for fitting.
     """
-    records, fixed = _run(rng, model, space, z, Workers.of(workers)), model.unobserved().bound
+    records, fixed = _run(rng, model, space, z, _started(workers, model)), model.unobserved().bound
     return records.dataset(space.split(z), ((len(z), proposal),), fixed, every_row=True)
+
+
+def _checked(key: Seed, model: "Model", n: int) -> Generator:
+    rng = generator(key)
+    if not hasattr(model, "roles"):
+        raise SbiError(f"simulate takes a Model, but got a {type(model).__name__}.")
+    require_count("The number of simulations", n)
+    require_room("the parameters", n, 16 * model.roles.upstream().size)  # Values and latents.
+    return rng
+
+
+def _started(workers: Any, model: "Model") -> Workers | None:
+    if (pool := Workers.of(workers)) and any(v.python for v in model.graph.vertices.values()):
+        pool.warm()
+    return pool
+
+
+def _draw(
+    rng: Generator, model: "Model", n: int, proposal: Proposal | None, journal: "Journal | None"
+) -> tuple[Generator, LatentSpace, np.ndarray]:
+    """The stream for a round's runs, and their latents."""
+    space, streams = model.roles.upstream(), rng.spawn(2)
+    prior_rng, run_rng = journal.rng().spawn(2) if journal else streams
+    size = journal.size if journal and proposal else n  # Only a prior's draws extend each other.
+    z = proposal.sample(prior_rng, space, size)[:n] if proposal else _spread(prior_rng, space, n)
+    return run_rng, space, journal.latents(space, z) if journal else z
 
 
 @float64
@@ -129,11 +173,12 @@ def _run(
     z: np.ndarray,
     workers: Workers | None,
     journal: "Journal | None" = None,
+    first: int = 0,
 ) -> Records:
     model.require_single("Simulation", but=model.roles.observed)
     values = space.value_rows(z) | model.roles.fixed_rows(len(z))
     space.require_possible(values)
-    records = Records(model.roles, len(z), values)
+    records = Records(model.roles, len(z), values, first)
     with journal.following(records, space.split(z)) if journal else nullcontext():
         fill(rng, records, workers, journal)
     return records

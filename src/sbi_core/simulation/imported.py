@@ -52,7 +52,9 @@ def _outputs(
 ) -> dict[str, tuple[str, ...]]:
     """The columns of each simulated node. Those that are not outputs may be left out."""
     graph, roles = model.graph, model.roles
-    found = {n: (n,) for n in graph.vertices if n not in space.nodes and n in sheet}
+    found: dict[str, tuple[str, ...]] = {
+        n: (n,) for n in graph.vertices if n not in space.nodes and n in sheet
+    }
     for name in graph.simulators:
         function = graph.vertices[name].rule.function  # type: ignore[union-attr]
         if isinstance(function, Offline) and function.outputs and function.outputs[0] in sheet:

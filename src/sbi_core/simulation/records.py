@@ -19,12 +19,15 @@ class Records(Table):
     """The table of a model's runs, which starts with complete `values` and fills node by node.
 
     Attributes:
+        first: the place of row 0 in its round, which decides each row's random stream.
         dicts: the nodes that return a dict.
     """
 
-    def __init__(self, roles: Roles, count: int, values: Mapping[str, np.ndarray]) -> None:
+    def __init__(
+        self, roles: Roles, count: int, values: Mapping[str, np.ndarray], first: int = 0
+    ) -> None:
         super().__init__(count, [n for n in roles.graph.vertices if n not in roles.factors], values)
-        self.roles = roles
+        self.roles, self.first = roles, first
         self.dicts: set[str] = set()
 
     def __contains__(self, name: str) -> bool:

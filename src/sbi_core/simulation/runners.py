@@ -54,7 +54,7 @@ def fill(
 
         runners = [runner(rng, vertex, records, workers, done, journal) for vertex in vertices]
         finished = 0
-        for stop in _stops(vertices, workers, count):
+        for stop in [] if records.first else _stops(vertices, workers, count):
             finished = advance(finished, min(stop, count))
             if finite_rows(records.columns(records.roles.outputs, slice(finished)), finished).any():
                 break
@@ -78,8 +78,8 @@ def runner(
     nodes = [parent for parent in vertex.parents if parent in roles.graph.vertices]
     inputs = {n: v for n, v in vertex.arguments(roles.bound).items() if n not in nodes}
     (stream,) = rng.spawn(1)
-    entropy = int.from_bytes(stream.bytes(16))
-    words = key_words(stream, 0 if simulator else records.count)
+    entropy = int.from_bytes(stream.bytes(16)) + records.first
+    words = key_words(stream, 0 if simulator else records.first + records.count)[records.first :]
     if simulator:
         job, put = Job(simulator.function, inputs, entropy), partial(records.put, name)
         run_python = PythonRunner(name, job, simulator.batched, workers, put, done)

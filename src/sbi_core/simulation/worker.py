@@ -1,5 +1,6 @@
 """Runs of a Python simulator. Worker processes import this module, so it leaves JAX alone."""
 
+import errno
 import io
 import pickle
 import time
@@ -31,8 +32,7 @@ class Failure(NamedTuple):
 
 
 class Lost(Failure):
-    """Why a call gave no result: a timeout, a crash or a lack of memory. It says nothing of the
-    model."""
+    """Why a call gave no result: a timeout, a crash, or a lack of memory or of disk."""
 
 
 class Killed(Exception):
@@ -123,7 +123,8 @@ class Job:
         except (Exception, SystemExit) as error:
             below = error.__traceback__ and error.__traceback__.tb_next  # The user's frames.
             lines = traceback.format_exception(type(error), error, below)
-            kind = Lost if isinstance(error, Killed | MemoryError) else Failure
+            full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+            kind = Lost if full or isinstance(error, Killed | MemoryError) else Failure
             return kind(f"{type(error).__name__}: {error}", "".join(lines))
 
 

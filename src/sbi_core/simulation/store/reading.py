@@ -55,7 +55,8 @@ class Reader:
             return None
         arrays = files.read_arrays(self.path, f"proposal-{index}.npz")
         mixture = Mixture(*(arrays.pop(f"mixture.{name}") for name in Mixture._fields))
-        return Proposal(mixture, **{n: a if a.ndim else a.item() for n, a in arrays.items()})
+        fields: dict[str, Any] = {n: a if a.ndim else a.item() for n, a in arrays.items()}
+        return Proposal(mixture, **fields)
 
     def status(self) -> list[RoundStatus]:
         """How far each round has come. This reads the numbers of the runs, and no values."""
@@ -68,8 +69,12 @@ class Reader:
         raised, lost = (np.isin(numbers, list(rows)) for rows in (table.exceptions, table.lost))
         marks, statuses, start = (finished, raised & finished, lost & ~finished), [], 0
         for entry in self.manifest["rounds"]:
-            counts = [int(mark[start : start + entry["size"]].sum()) for mark in marks]
-            statuses.append(RoundStatus(entry["size"], *counts, not entry["proposal"]))  # type: ignore[call-arg]
+            done, failing, absent = [
+                int(mark[start : start + entry["size"]].sum()) for mark in marks
+            ]
+            statuses.append(
+                RoundStatus(entry["size"], done, failing, absent, not entry["proposal"])
+            )
             start += entry["size"]
         return statuses
 

@@ -74,11 +74,12 @@ class Writer(Reader):
 
 
 class Journal:
-    """One round of a store, which follows a table as it fills."""
+    """One round of a store, which follows a table as it fills. Its row 0 is the run `start`."""
 
     def __init__(self, writer: Writer, index: int, like: Generator | None) -> None:
         self.writer, self._like = writer, like
-        self.start, self.size = sum(writer.sizes[:index]), writer.sizes[index]
+        self._round_start, self.size = sum(writer.sizes[:index]), writer.sizes[index]
+        self.start = self._round_start
         self._seed = writer.manifest["rounds"][index]["seed"]
 
     def rng(self) -> Generator:
@@ -88,7 +89,7 @@ class Journal:
 
     def latents(self, space: LatentSpace, z: np.ndarray) -> np.ndarray:
         """`z`, with the stored rows in their places: another machine might draw others."""
-        known, columns = self.writer.parameters(self.start, self.start + len(z))
+        known, columns = self.writer.parameters(self._round_start, self._round_start + len(z))
         if not (known.any() and space.names):
             return z
         return np.where(known[:, None], side_by_side(columns, [LATENT + n for n in space.names]), z)
@@ -96,6 +97,7 @@ class Journal:
     @contextmanager
     def following(self, table: Records, latents: Mapping[str, np.ndarray]) -> Iterator[None]:
         """Give the table what is stored, and save what it gains, however the block ends."""
+        self.start = self._round_start + table.first
         self.begin(table, latents, table.dicts)
         self.writer.replay(table, self.start)
         table.lost.clear()  # They get another chance.
