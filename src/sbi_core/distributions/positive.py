@@ -1,5 +1,7 @@
 """Families on the positive half-line."""
 
+from typing import Any, Self
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,8 +11,9 @@ from jax.scipy import special, stats
 from sbi_core.distributions import tails
 from sbi_core.distributions.distribution import Distribution, family
 from sbi_core.distributions.inversion import LOG_GAMMA
-from sbi_core.distributions.parameters import Parameter, finite, positive
+from sbi_core.distributions.parameters import Parameter, finite, positive, stored, traced
 from sbi_core.distributions.support import capped_exp
+from sbi_core.errors import ModelError
 
 
 @family
@@ -21,6 +24,19 @@ class LogNormal(Distribution):
     scale: Parameter = 1.0
     rules = (finite("loc"), positive("scale"))
     _bounds = (0.0, np.inf)
+
+    @classmethod
+    def from_moments(cls, mean: Parameter, sd: Parameter, *, shape: Any = ()) -> Self:
+        """The log-normal whose values have this mean and standard deviation.
+
+        >>> prior = LogNormal.from_moments(4, 3)
+        >>> print(f"{prior.loc:.3f} {prior.scale:.3f}")
+        1.163 0.668
+        """
+        mean, sd = _moments(cls, mean, sd)
+        xp = jnp if traced(mean, sd) else np
+        variance = xp.log1p((sd / mean) ** 2)
+        return cls(xp.log(mean) - variance / 2, xp.sign(sd) * xp.sqrt(variance), shape=shape)
 
     def _contains(self, x: Array) -> Array:
         return super()._contains(x) & (x > 0)
@@ -112,6 +128,12 @@ class Gamma(Distribution):
     rules = (positive("concentration"), positive("rate"))
     _bounds = (0.0, np.inf)
 
+    @classmethod
+    def from_moments(cls, mean: Parameter, sd: Parameter, *, shape: Any = ()) -> Self:
+        """The gamma distribution with this mean and standard deviation."""
+        mean, sd = _moments(cls, mean, sd)
+        return cls((mean / sd) ** 2, mean / sd**2, shape=shape)
+
     def __post_init__(self) -> None:
         if self.concentration is None and not isinstance(self.shape, tuple):
             object.__setattr__(self, "concentration", self.shape)
@@ -140,6 +162,12 @@ class InverseGamma(Distribution):
     rules = (positive("concentration"), positive("scale"))
     _bounds = (0.0, np.inf)
 
+    @classmethod
+    def from_moments(cls, mean: Parameter, sd: Parameter, *, shape: Any = ()) -> Self:
+        """The inverse gamma distribution with this mean and standard deviation."""
+        mean, sd = _moments(cls, mean, sd)
+        return cls((mean / sd) ** 2 + 2, mean * ((mean / sd) ** 2 + 1), shape=shape)
+
     def _contains(self, x: Array) -> Array:
         return super()._contains(x) & (x > 0)
 
@@ -157,3 +185,11 @@ class InverseGamma(Distribution):
 
     def _log_gamma(self, x: Array) -> Array:
         return jnp.log(self.scale) - jnp.log(x)
+
+
+def _moments(kind: type, mean: Parameter, sd: Parameter) -> tuple[Parameter, Parameter]:
+    mean, sd = stored(mean), stored(sd)
+    for name, value in (("mean", mean), ("sd", sd)):
+        if not traced(value) and (violation := positive(name).violation(value)):
+            raise ModelError(f"{kind.__name__}.from_moments: {violation}")
+    return mean, sd
