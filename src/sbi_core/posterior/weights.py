@@ -47,8 +47,17 @@ class Weights:
 
     @property
     def log_mean_error(self) -> float:
-        """The standard error of `log_mean`. Trust it only if the weights are `reliable`."""
-        return float(np.sqrt(max(1 / self.ess - 1 / len(self), 0))) if self.ess else np.inf
+        """The standard error of `log_mean`. Trust it only if the weights are `reliable`.
+
+        Under a heavy tail the weights' own spread is usually too small, so this adds the share of
+        the mean that the fitted tail puts beyond the largest weight.
+        """
+        if not self.ess:
+            return np.inf
+        k = np.clip(self.k, 0, 0.7) if self.ess < 0.999 * len(self) else 0
+        return float(
+            np.sqrt(max(1 / self.ess - 1 / len(self), 0)) + self.smoothed.max() * k / (1 - k)
+        )
 
     @cached_property
     def ess(self) -> float:
@@ -70,7 +79,12 @@ class Weights:
     @property
     def reliable(self) -> bool:
         """Whether averages and error bars from these weights can be trusted."""
-        return self.k <= self.most_k and self.ess >= LEAST_ESS
+        return self.even or (self.k <= self.most_k and self.ess >= LEAST_ESS)
+
+    @property
+    def even(self) -> bool:
+        """Whether very many weights all lie near their mean. `k` ignores scale, so cannot tell."""
+        return self.ess >= 1500 and bool(self.log_weights.max() - self.log_mean < np.log(25))
 
     @property
     def smoothed(self) -> np.ndarray:

@@ -9,11 +9,12 @@ from numpy.random import Generator
 
 from sbi_core.errors import ModelError, quoted
 from sbi_core.model.latent import LatentSpace
-from sbi_core.model.mixture import Mixture
 from sbi_core.model.target import Target
 from sbi_core.posterior.density import locate_rows
 from sbi_core.posterior.posterior import Posterior
+from sbi_core.posterior.weights import Weights
 from sbi_core.samplers.direct import direct
+from sbi_core.samplers.fitting import Fit, fit
 
 
 class Proposal(Protocol):
@@ -63,11 +64,21 @@ class Blend:
         return np.logaddexp.reduce(log_shares + [part.log_prob(z) for part in self.parts])
 
 
-def defensive(mixture: Mixture, space: LatentSpace) -> Blend:
+def defensive(mixture: Fit, space: LatentSpace) -> Blend:
     """The mixture with wider copies and the prior, which bound the weights (Hesterberg 1995)."""
     wider = (mixture.widened(1 + reach / np.sqrt(space.size)) for reach in (1, 3))
     prior = [Prior(space)] if all(slot.proper for slot in space.slots) else []
     return Blend((0.55, 0.3, 0.12, 0.03)[: 3 + len(prior)], (mixture, *wider, *prior))
+
+
+def fitted_proposal(rng: Generator, z: np.ndarray, space: LatentSpace) -> Blend:
+    """A defensive proposal from equally weighted draws, some of which may be copies."""
+    rows, counts = np.unique(z, axis=0, return_counts=True)
+    if len(rows) <= space.size:
+        raise ModelError(
+            f"A proposal in {space.size:,} dimensions needs more than {len(rows):,} distinct draws."
+        )
+    return defensive(fit(rng, rows, Weights(np.log(counts))), space)
 
 
 def latents_of(source: Posterior | Mapping[str, Any], space: LatentSpace) -> np.ndarray:
