@@ -75,7 +75,7 @@ class Approximation:
     def _resampled(
         self, rng: Generator, gaussian: Gaussian, proposals: Proposals, count: int, linear: bool
     ) -> Draws:
-        weights, slots = proposals.weights, self.algebra.target.space.slots
+        weights, has_evidence = proposals.weights, self.sampled.all()
         if proposals.exact:
             enough = len(proposals.z) >= count
             z = proposals.z[:count] if enough else self._plain(count, gaussian).z[0]
@@ -89,12 +89,12 @@ class Approximation:
             ]
         if proposals.impossible:
             notes.append(f"Some draws were dropped as impossible: {proposals.impossible}.")
-        has_evidence = self.sampled.all() and all(slot.proper for slot in slots)
         return Draws(
             z[None],
             self.method,
             independent=True,
             log_weights=weights.log_weights,
+            weighted_z=proposals.z,
             log_normaliser=weights.log_mean if has_evidence else None,
             log_normaliser_error=proposals.log_mean_error if has_evidence else None,
             notes=tuple(notes),
@@ -136,7 +136,7 @@ class Approximation:
 
     def _missed_mode(self, gaussian: Gaussian) -> str | None:
         """A line about the heaviest mode that lies beyond the reach of the draws, if it matters."""
-        z, _, log_masses = self.modes
+        z, log_masses, _ = self.modes
         if not len(z) or not self.sampled.all():
             return None
         distances = np.linalg.norm(

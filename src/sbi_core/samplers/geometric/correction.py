@@ -68,7 +68,7 @@ def weigh(
     mean = shares @ first.noise
     covariance = (first.noise - mean).T * shares @ (first.noise - mean)
     second = propose(mean, np.linalg.cholesky(trust * covariance + (1 - trust) * np.eye(size)))
-    return second or first
+    return second if second and (second.usable or not first.usable) else first
 
 
 def _propose(

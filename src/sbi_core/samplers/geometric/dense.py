@@ -43,11 +43,7 @@ class Dense:
         return blockwise(lambda z: _expand(self.target, z, self.hessian), points, self.block)
 
     def examine(self, points: np.ndarray) -> tuple[np.ndarray, Direct]:
-        return _directed(*(part.mean(0, keepdims=True) for part in self.expand(points)))
-
-    def examine_each(self, points: np.ndarray) -> tuple[np.ndarray, Direct]:
-        """Like `examine`, for points that move separately."""
-        return _directed(*self.expand(points))
+        return directed(*(part.mean(0, keepdims=True) for part in self.expand(points)))
 
     def gaussian(self, centre: np.ndarray, sampled: np.ndarray) -> Gaussian:
         return Gaussian.of(centre, sampled, self.expand(centre[None])[2][0])
@@ -95,7 +91,7 @@ class Dense:
         with np.errstate(invalid="ignore"):
             signs, log_slopes = np.linalg.slogdet(slopes)
         solved = found.converged & (signs > 0)
-        offsets = np.where(solved[:, None], found.x, noise) @ gaussian.colour
+        offsets = found.x @ gaussian.colour
         return Images(offsets, gaussian.log_volume - log_slopes, solved, int(found.steps.max()))
 
 
@@ -106,9 +102,10 @@ def stretch(gaussian: Gaussian, noise: np.ndarray) -> Images:
     return Images(noise @ gaussian.colour, volumes, np.ones(count, bool), 0)
 
 
-def _directed(
+def directed(
     energies: np.ndarray, gradients: np.ndarray, curvatures: np.ndarray
 ) -> tuple[np.ndarray, Direct]:
+    """The values of points and their Newton steps, as `minimise` wants them."""
     usable = np.isfinite(energies + gradients.sum(1) + curvatures.sum((1, 2)))
 
     def direct(chosen: np.ndarray, _: np.ndarray) -> Directions:

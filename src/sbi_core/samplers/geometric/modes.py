@@ -66,7 +66,7 @@ class Mode:
         dense = True if reason else self.dense
         algebra = algebra_for(target, dense, None, self.most_steps, hessian=True)
         modes, here = search(rng, algebra), np.zeros((1, target.space.size))
-        centre = start(rng, algebra, self.initial, modes.z[np.argsort(modes.energies)])
+        centre = start(rng, algebra, self.initial, modes.z)
         enough, records = 1e-12 if isinstance(algebra, Dense) else 1e-5, []
         for _ in range(ROUNDS):
             found = descend(algebra, centre, here, lambda _: enough)

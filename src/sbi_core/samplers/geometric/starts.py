@@ -14,9 +14,9 @@ from sbi_core.model.bindings import observation, require_shape
 from sbi_core.model.latent import LatentSpace, walk
 from sbi_core.posterior.posterior import Posterior
 from sbi_core.samplers.geometric.algebra import Algebra
-from sbi_core.samplers.geometric.dense import Dense
+from sbi_core.samplers.geometric.dense import Dense, directed
 from sbi_core.samplers.geometric.geometry import assess, culprits, entries
-from sbi_core.samplers.geometric.newton import minimise
+from sbi_core.samplers.geometric.newton import Direct, minimise
 from sbi_core.samplers.geometric.records import History
 from sbi_core.samplers.geometric.sizes import CHEAP_BLOCK
 
@@ -27,11 +27,16 @@ SEARCH_STEPS = 40
 
 
 class Modes(NamedTuple):
-    """Local modes as rows, with their energies and Laplace's estimate of their log masses."""
+    """What a search found, as rows.
+
+    Attributes:
+        z, log_masses: local modes from the highest down, and Laplace's estimate of their masses.
+        heaviest: the point on the way with the most such mass. In a funnel, the mode has little.
+    """
 
     z: np.ndarray
-    energies: np.ndarray
     log_masses: np.ndarray
+    heaviest: np.ndarray
 
 
 def require_initial(initial: Any) -> None:
@@ -41,18 +46,32 @@ def require_initial(initial: Any) -> None:
 
 def search(rng: Generator, algebra: Algebra) -> Modes:
     """Descend from several draws of the prior at once, where that costs little more than one."""
+    space = algebra.target.space
     if not isinstance(algebra, Dense) or algebra.block < CHEAP_BLOCK:
-        return Modes(np.empty((0, algebra.target.space.size)), np.empty(0), np.empty(0))
-    starts = algebra.target.space.starting_rows(rng, SEARCHES)
+        return Modes(np.empty((0, space.size)), np.empty(0), np.empty((0, space.size)))
+    starts = space.starting_rows(rng, SEARCHES)
     starts[0] /= 10
-    found = minimise(
-        lambda z, _: algebra.examine_each(z), starts, SEARCH_STEPS, enough=lambda _: 1e-3
-    )
-    z = found.x[found.converged | (np.arange(SEARCHES) == found.value.argmin())]
-    energies, _, curvatures = algebra.expand(z)
-    with np.errstate(invalid="ignore"):
-        log_masses = -energies - np.linalg.slogdet(curvatures / (2 * np.pi)).logabsdet / 2
-    return Modes(*(part[np.isfinite(log_masses)] for part in (z, energies, log_masses)))
+    visited, masses = [], []
+
+    def examine(z: np.ndarray, _: np.ndarray) -> tuple[np.ndarray, Direct]:
+        expansion = algebra.expand(z)
+        visited.append(z.copy())
+        masses.append(_log_masses(*expansion))
+        return directed(*expansion)
+
+    found = minimise(examine, starts, SEARCH_STEPS, enough=lambda _: 1e-3)
+    order = np.argsort(found.value)
+    z = found.x[order[found.converged[order] | (order == order[0])]]
+    log_masses, seen = _log_masses(*algebra.expand(z)), np.concatenate(masses)
+    possible = np.isfinite(log_masses)
+    heaviest = np.concatenate(visited)[[seen.argmax()] if possible.any() else []]
+    return Modes(z[possible], log_masses[possible], heaviest)
+
+
+def _log_masses(energies: np.ndarray, _: np.ndarray, curvatures: np.ndarray) -> np.ndarray:
+    with np.errstate(all="ignore"):
+        masses = -energies - np.linalg.slogdet(curvatures / (2 * np.pi)).logabsdet / 2
+    return np.where(np.isfinite(masses), masses, -np.inf)
 
 
 def start(rng: Generator, algebra: Algebra, initial: Initial, ranked: np.ndarray) -> np.ndarray:

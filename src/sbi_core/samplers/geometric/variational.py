@@ -84,7 +84,7 @@ class MGVI:
             if entries(target.space, stage.point).all():
                 raise ModelError("point names every variable, which leaves none. Use mode().")
         modes, seed = search(rng, algebra), int(rng.integers(2**62))
-        centre = start(rng, algebra, self.initial, modes.z[np.argsort(-modes.log_masses)])
+        centre = start(rng, algebra, self.initial, modes.heaviest)
         history, offsets = iterate(algebra, centre, seed, stages, self._curved, self.tolerance)
         sampled = ~entries(target.space, stages[-1].point)
         fit = Approximation(
