@@ -141,10 +141,11 @@ def test_a_regression_with_flat_priors_unlike_units_and_a_large_offset():
     assert_matches(np.column_stack([posterior["level"] - 1e9, 1e6 * posterior["slope"]]), mean, sd)
 
 
-def test_a_precision_beyond_the_reach_of_its_prior_is_refused(hierarchy):
-    bound = hierarchy[0].given(y=sc.masked(1e60 * Y, MISSING))
+def test_a_precision_beyond_the_reach_of_its_prior_is_refused():
+    model = sc.Model(d=sc.Exponential(1), y=lambda d: sc.Normal(0, d**-0.5, shape=4000))
+    bound = model.given(y=np.zeros(4000))  # d is near 2,000, where the prior's tail is exp(-2000)
     with pytest.raises(sc.InferenceError, match="far into the tail of its prior"):
-        sc.sample(0, bound, sc.gibbs())
+        sc.sample(0, bound, sc.gibbs(), draws=20)
 
 
 @pytest.mark.parametrize("seed", range(3))

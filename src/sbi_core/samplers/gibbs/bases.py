@@ -6,6 +6,7 @@ whether a basis fits.
 
 import math
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -16,8 +17,6 @@ from sbi_core.distributions.waves import BOUNDARIES, Waves
 
 MOST_FACTORED = 5000
 MOST_PER_AXIS = 256
-ROUNDING = 4e-15
-"""Diagonals are at least their own error: at 0, they would let the data be fitted for free."""
 
 Rows = Callable[[np.ndarray], np.ndarray]
 
@@ -49,19 +48,17 @@ def diagonalisations(
 
     `products` takes rows, and gives a stack of rows for each matrix.
     """
-    size = math.prod(shape)
-    probes = np.stack([np.ones(size), rng.standard_normal(size)])
-    for basis in _orthonormal(rng, products, shape):
+    probes = np.stack([np.ones(math.prod(shape)), rng.standard_normal(math.prod(shape))])
+    for basis in _candidates(rng, products, shape):
         images = np.stack([basis.analyse(rows) for rows in products(basis.synthesise(probes))])
-        diagonals = images[:, 0]
-        misfit = np.abs(images[:, 1] - diagonals * probes[1]).max(1)
-        if (misfit <= 1e-9 * diagonals.max(1)).all():
-            yield basis, diagonals.clip((misfit + ROUNDING * diagonals.max(1))[:, None])
-    if size <= MOST_FACTORED and len(images) <= 2:
-        yield from _factored(products(np.eye(size)))
+        diagonals, largest = images[:, 0], images[:, 0].max(1, keepdims=True)
+        misfit = np.abs(images[:, 1] - diagonals * probes[1]).max(1, keepdims=True)
+        if (misfit <= 1e-9 * largest).all():
+            # Rounded down, a weak direction would seem to fit the data better than perfectly.
+            yield basis, diagonals.clip(0) + 2 * misfit + np.finfo(float).eps * largest
 
 
-def _orthonormal(rng: Generator, products: Rows, shape: tuple[int, ...]) -> Iterator[Basis]:
+def _candidates(rng: Generator, products: Rows, shape: tuple[int, ...]) -> Iterator[Basis]:
     yield Basis("taking its entries one by one", np.asarray, np.asarray)
     for grid in _grids(shape):
         for boundary, name in BOUNDARIES.items():
@@ -69,6 +66,10 @@ def _orthonormal(rng: Generator, products: Rows, shape: tuple[int, ...]) -> Iter
             yield _on_grid(f"the {name} transform", grid, waves.analyse, waves.synthesise)
     if len(grid) == 2 and max(grid) <= MOST_PER_AXIS:
         yield _separable(rng, products, grid)
+    size = math.prod(shape)
+    if size <= MOST_FACTORED and len(products(np.ones((1, size)))) <= 2:
+        with suppress(np.linalg.LinAlgError):  # Some direction is flat.
+            yield _factored(products(np.eye(size)))
 
 
 def _on_grid(name: str, grid: tuple[int, ...], analyse: Rows, synthesise: Rows) -> Basis:
@@ -85,29 +86,22 @@ def _separable(rng: Generator, products: Rows, grid: tuple[int, ...]) -> Basis:
         across = rng.standard_normal(grid[1 - axis])
         order = "ij,k->ijk" if axis == 0 else "ik,j->ijk"
         rows = np.einsum(order, np.eye(grid[axis]), across).reshape(grid[axis], -1)
-        matrices, _ = _balanced(np.nan_to_num(products(rows) @ rows.T))
-        return np.linalg.eigh(matrices.sum(0))[1]
+        return np.linalg.eigh(_balanced(products(rows) @ rows.T).sum(0))[1]
 
     left, right = along(0), along(1)
     name = "an eigendecomposition along each axis"
     return _on_grid(name, grid, lambda x: left.T @ x @ right, lambda c: left @ c @ right.T)
 
 
-def _factored(matrices: np.ndarray) -> Iterator[tuple[Basis, np.ndarray]]:
+def _factored(matrices: np.ndarray) -> Basis:
     """Any two matrices are diagonal in the eigenvectors of one with respect to their sum."""
-    matrices, units = _balanced(matrices)
-    try:
-        shares, vectors = scipy.linalg.eigh(matrices[0], matrices.sum(0))
-    except (np.linalg.LinAlgError, ValueError):
-        return
-    diagonals = units[:, None] * np.stack([shares, 1 - shares][: len(units)]).clip(ROUNDING)
+    matrices = _balanced(matrices)
+    _, vectors = scipy.linalg.eigh(matrices[0], matrices.sum(0))
     transforms = (lambda x: x @ vectors), (lambda c: c @ vectors.T)
-    log_determinant = np.linalg.slogdet(vectors)[1]
-    yield Basis("one eigendecomposition", *transforms, log_determinant, dense=True), diagonals
+    return Basis("one eigendecomposition", *transforms, np.linalg.slogdet(vectors)[1], dense=True)
 
 
-def _balanced(matrices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each matrix in units of its typical diagonal entry, so none drowns another; and the units."""
+def _balanced(matrices: np.ndarray) -> np.ndarray:
+    """Each matrix in units of its typical diagonal entry, so that none drowns another."""
     diagonals = np.ma.masked_less_equal(matrices.diagonal(0, 1, 2), 0)
-    units = np.ma.filled(np.ma.median(diagonals, axis=1), 1.0)
-    return matrices / units[:, None, None], units
+    return np.nan_to_num(matrices / np.ma.median(diagonals, axis=1).filled(1)[:, None, None])

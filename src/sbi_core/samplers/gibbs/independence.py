@@ -1,4 +1,4 @@
-"""Nearly independent chains for a density of a few unbounded values that is cheap to evaluate in bulk.
+"""Nearly independent chains for a density in few dimensions that is cheap to evaluate in bulk.
 
 A mixture is fitted by adaptive multiple importance sampling (Cornuet et al. 2012,
 arXiv:0907.1254) along a tempered path, and then proposes to Metropolis-Hastings chains. So a poor
@@ -16,6 +16,8 @@ from sbi_core.errors import InferenceError
 from sbi_core.model.mixture import Mixture
 
 MOST_ROUNDS = 40
+BREADTH = 10.0
+"""The sd of the normal at which the path starts: so wide that it starves no mode on the way."""
 TRIES = 3
 """Proposals per draw that is kept."""
 
@@ -33,9 +35,9 @@ class Chains(NamedTuple):
 
 def fit_proposal(rng: Generator, score: Score, size: int) -> tuple[Mixture, np.ndarray]:
     """A proposal for the log density `score`, and some rough draws of that density."""
-    batch = 250 * max(size, 2)
-    variances = np.array([1.0, 9.0, 64.0])[:, None, None] * np.eye(size)
-    broad = Mixture.of(np.array([2.0, 2.0, 1.0]), np.zeros((3, size)), variances)
+    batch = 500 * max(size, 2)
+    variances = np.array([1.0, 9.0, BREADTH**2])[:, None, None] * np.eye(size)
+    broad = Mixture.of(np.array([1.0, 1.0, 2.0]), np.zeros((3, size)), variances)
     proposals, z, scores, log_pooled = [broad], np.empty((0, size)), np.empty(0), np.empty(0)
     for _ in range(MOST_ROUNDS):
         new = proposals[-1].sample(rng, batch)
@@ -49,8 +51,8 @@ def fit_proposal(rng: Generator, score: Score, size: int) -> tuple[Mixture, np.n
                 "The posterior is zero or undefined wherever it was tried. Is a value outside its "
                 "support, or a scale not positive?"
             )
-        log_broad = broad.log_prob(z)
-        weights = softmax(log_broad - log_pooled + _HEATS[:, None] * (scores - log_broad), axis=1)
+        log_start = -(z**2).sum(1) / (2 * BREADTH**2)
+        weights = softmax(log_start - log_pooled + _HEATS[:, None] * (scores - log_start), axis=1)
         effective = 1 / (weights**2).sum(1)
         heat = np.flatnonzero(effective >= min(batch / 5, effective.max()))[-1]
         draws = z[rng.choice(len(z), int(np.clip(effective[heat], 100, batch)), p=weights[heat])]

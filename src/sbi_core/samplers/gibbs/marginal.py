@@ -86,7 +86,7 @@ class _Marginal:
         return precision, pull
 
     def _parts(self, count: int) -> list[slice]:
-        """Runs of rows that stay in the processor's cache, unless a matrix must be read for each."""
+        """Runs of rows that stay in the processor's cache, unless each must read a matrix."""
         rows = count if self.basis.dense else 1 + 50_000 // self.centre.size
         return [slice(start, start + rows) for start in range(0, count, rows)]
 
