@@ -108,7 +108,7 @@ def masked(value: Any, mask: Any = None) -> Masked:
     array([ 1., nan,  3.])
     """
     try:
-        array = np.ma.filled(np.ma.array(value, float), np.nan)
+        array: np.ndarray = np.ma.filled(np.ma.array(value, float), np.nan)
     except (TypeError, ValueError) as error:
         raise ObservationError(f"sc.masked takes an array of real numbers: {error}") from None
     mask = np.isnan(array) if mask is None else np.asarray(mask)

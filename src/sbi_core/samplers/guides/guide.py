@@ -33,7 +33,7 @@ def trainable(name: str, value: Any) -> Any:
             f"To be fitted, {name!r} must be finite numbers or a tree of them, not {value!r:.60}."
         )
     pace = 1.0 if jax.tree_util.treedef_is_leaf(structure) else NETWORK_PACE
-    return structure.unflatten(Weight(array.astype(float), pace) for array in arrays)
+    return jax.tree.unflatten(structure, [Weight(array.astype(float), pace) for array in arrays])
 
 
 class Frame(NamedTuple):
