@@ -52,7 +52,7 @@ class MarkovField(Distribution):
         ends = {"prepend": 0.0, "append": 0.0} if self.boundary == "zero" else {}
         return jnp.diff(field, axis=axis, **ends)  # type: ignore[arg-type]
 
-    def _flat(self, array: Array) -> Array:
+    def _flat(self, array: Any) -> Array:
         return array.reshape(*array.shape[: -self.event_ndim], -1)
 
     def _faults(self) -> Iterator[str]:
@@ -103,7 +103,7 @@ class Smooth(MarkovField):
             return super().differences(value)
         return self._flat(sum(self._bend(value - self.loc, axis) for axis in self.waves.axes))
 
-    def _bend(self, field: Array, axis: int) -> Any:
+    def _bend(self, field: Array, axis: int) -> Array:
         mode = {"zero": "constant", "periodic": "wrap", "reflect": "edge"}[self.boundary]
         widths = [(1, 1) if other == axis else (0, 0) for other in range(-field.ndim, 0)]
         return jnp.diff(jnp.pad(field, widths, mode), 2, axis)

@@ -101,7 +101,7 @@ class Gaussian:
         noise = jnp.where(first, 0, jax.random.normal(perturbing, system.residual.shape))
         rhs = system.pull(noise - system.residual)
         if self.dense:
-            memory, (step, solved) = (), _factored(system, rhs)
+            memory, (step, solved) = turn.memory, _factored(system, rhs)
         else:
             memory, preconditioner = _preconditioner(probing, turn, system)
             step, _, _, solved = conjugate_gradient(

@@ -44,7 +44,7 @@ def follow(jaxpr: Any, inputs: Sequence[Form], rule: Rule) -> list[Form]:
     def read(atom: Any) -> Form:
         if not isinstance(atom, Literal):
             return known.get(atom, Fixed())
-        is_number = np.ndim(atom.val) == 0 and atom.aval.dtype.kind in "if"
+        is_number = np.ndim(atom.val) == 0 and np.asarray(atom.val).dtype.kind in "if"
         return Fixed(float(atom.val) if is_number else None)
 
     for equation in jaxpr.eqns:

@@ -58,7 +58,7 @@ class Structure:
         self._jaxpr, outputs = float64(jax.make_jaxpr(self._parameters, return_shape=True))(
             self._placeholders(), space
         )
-        self._outputs = jax.tree.structure(outputs)
+        self._outputs: Any = jax.tree.structure(outputs)
 
     def children(self, names: Collection[str]) -> Names:
         """The other nodes whose densities depend on these variables, even through derived ones."""
