@@ -9,7 +9,7 @@ from benchmarks import records
 from benchmarks.process import launch
 
 NOISE = 0.3
-LINE_DRAWS = 200
+LINE_DRAWS = 1000
 FIELD_DRAWS = 8
 TOOLKITS = {
     "ours": ("ours_geometric", {}),

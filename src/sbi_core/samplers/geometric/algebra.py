@@ -74,5 +74,9 @@ class Algebra(Protocol):
         pairs: int,
         curved: bool,
         previous: Offsets | None = None,
+        final: bool = False,
     ) -> Offsets:
-        """MGVI's draws or, if `curved`, geoVI's. `previous` are those of the same seed nearby."""
+        """MGVI's draws or, if `curved`, geoVI's. `previous` are those of the same seed nearby.
+
+        The `final` draws, which the user gets, may be solved more tightly than the rest.
+        """

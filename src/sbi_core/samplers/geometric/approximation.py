@@ -109,9 +109,8 @@ class Approximation:
         if gaussian is not None and not self.curved:
             z = stretch(gaussian, gaussian.noise(self.seed + 1, pairs)).offsets[:count]
         else:
-            made = algebra.offsets(
-                centre, self.sampled, self.seed, pairs, self.curved, self.offsets
-            )
+            settings = self.sampled, self.seed, pairs, self.curved, self.offsets
+            made = algebra.offsets(centre, *settings, final=True)
             z = made.rows.reshape(-1, len(centre))[:count]
             if unsolved := np.count_nonzero(~made.solved.ravel()[:count]):
                 cure = "If geoVI's map folds, use mgvi() or nuts()." if self.curved else ""

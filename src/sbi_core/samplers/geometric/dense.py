@@ -56,6 +56,7 @@ class Dense:
         pairs: int,
         curved: bool,
         previous: Offsets | None = None,
+        final: bool = False,
     ) -> Offsets:
         gaussian = self.gaussian(centre, sampled)
         images = (self.bend if curved else stretch)(gaussian, gaussian.noise(seed, pairs))

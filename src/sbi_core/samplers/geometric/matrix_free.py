@@ -24,8 +24,8 @@ from sbi_core.samplers.geometric.geometry import coordinates, energy
 from sbi_core.samplers.geometric.newton import Direct, Directions, Minimum, minimise
 from sbi_core.samplers.solvers import Solve, biconjugate_gradient, conjugate_gradient, dot
 
-MISS = 0.01
-"""The residual per latent at which a draw is solved. As M ≥ I, it bounds the error in sds."""
+MISS, FINAL_MISS, MISS_PER_LATENT = 1.0, 0.05, 0.01
+"""A draw's largest residual. As M ≥ I, that bounds its error in any direction, in sds."""
 FORCING = 0.02
 """The relative residual of a Newton step's linear system, while the model still looks curved."""
 MOST_BENDS = 25
@@ -49,10 +49,6 @@ class Metric(NamedTuple):
     centre: np.ndarray
     sampled: np.ndarray
     frame: Frame
-
-    @property
-    def miss(self) -> float:
-        return MISS * np.sqrt(np.count_nonzero(self.sampled))
 
     def times(self, v: np.ndarray, other: Frame | None = None) -> np.ndarray:
         """Mv or, with the frame of another point, geoVI's Jacobian there times v."""
@@ -89,9 +85,10 @@ class MatrixFree:
             if len(points) == 1:  # Otherwise the draws have left a preconditioner.
                 everything = np.ones(len(gradient), bool)
                 self._precondition(self._metric(points[0], everything), np.random.default_rng(0))
-            # A step that kept its promise shows a quadratic, where an exact step ends the search.
-            forcing = 1e-10 if error[0] < 1e-6 else FORCING
-            solve = self._solve(self._mean_metric(points), -gradient, 0 * gradient, forcing)
+            # A step that kept its promise shows a quadratic, whose metric is the same
+            # at every point, and where an exact step ends the search.
+            among, forcing = (points[:1], 1e-10) if error[0] < 1e-6 else (points, FORCING)
+            solve = self._solve(self._mean_metric(among), -gradient, 0 * gradient, forcing)
             gain = -dot(gradient, solve.x) / 2 if solve.residual <= FORCING else np.nan
             return Directions(solve.x[None], np.array([gain]))
 
@@ -110,10 +107,12 @@ class MatrixFree:
         pairs: int,
         curved: bool,
         previous: Offsets | None = None,
+        final: bool = False,
     ) -> Offsets:
         metric = self._metric(centre, sampled)
         self._precondition(metric, np.random.default_rng(seed))
         rows, solved = np.empty((pairs, 2, len(centre))), np.empty((pairs, 2), bool)
+        most = min(FINAL_MISS if final else MISS, MISS_PER_LATENT * np.sqrt(sampled.sum()))
         earlier = {i: previous.rows[i] for i in previous.solved_pairs} if previous else {}
 
         def draw(pair: int) -> int:
@@ -123,11 +122,11 @@ class MatrixFree:
             known = pair in earlier
             rows[pair] = earlier[pair] * sampled if known else start
             if not (curved and known):
-                solve = self._draw(metric, rhs, rows[pair, 0])
+                solve = self._solve(metric.times, rhs, rows[pair, 0], most / dot(rhs, rhs) ** 0.5)
                 rows[pair], solved[pair], steps = (solve.x, -solve.x), solve.converged, solve.steps
             if curved:
                 for side, sign in enumerate((1, -1)):
-                    found = self._bend(metric, sign * rhs, rows[pair, side])
+                    found = self._bend(metric, sign * rhs, rows[pair, side], most)
                     rows[pair, side], solved[pair, side] = found.x[0], found.converged[0]
                     steps = max(side * steps, found.steps[0])
             return int(steps)
@@ -179,9 +178,6 @@ class MatrixFree:
         if not self._scaling_helps:
             self._diagonal = 1.0
 
-    def _draw(self, metric: Metric, rhs: np.ndarray, start: np.ndarray) -> Solve:
-        return self._solve(metric.times, rhs, start, metric.miss / np.sqrt(dot(rhs, rhs)))
-
     def _solve(
         self,
         product: Any,
@@ -196,7 +192,7 @@ class MatrixFree:
             product, rhs, start, **limits, preconditioner=lambda v: v / diagonal
         )
 
-    def _bend(self, metric: Metric, rhs: np.ndarray, start: np.ndarray) -> Minimum:
+    def _bend(self, metric: Metric, rhs: np.ndarray, start: np.ndarray, most: float) -> Minimum:
         """Solve g(r) = rhs. Using g's own Jacobian spares the normal equations' conditioning."""
 
         def examine(offset: np.ndarray, _: np.ndarray) -> tuple[np.ndarray, Direct]:
@@ -208,7 +204,7 @@ class MatrixFree:
                 solve = biconjugate_gradient(
                     functools.partial(metric.times, other=frame),
                     miss,
-                    tolerance=max(FORCING, 0.7 * metric.miss / np.sqrt(2 * value[0])),
+                    tolerance=max(FORCING, 0.7 * most / np.sqrt(2 * value[0])),
                     most_steps=self.most_steps // 2,
                     preconditioner=lambda v: v / self._diagonal,
                 )
@@ -217,7 +213,7 @@ class MatrixFree:
 
             return value, direct
 
-        goal = metric.miss**2 / 2
+        goal = most**2 / 2
         return minimise(examine, start[None], MOST_BENDS, goal=goal, shortest=1e-2, bold=BOLD_BENDS)
 
 
