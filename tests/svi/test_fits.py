@@ -143,6 +143,7 @@ def test_a_flax_network_is_learned_in_minibatches():
     assert posterior["noise"].mean() == pytest.approx(0.2, rel=0.08)
 
 
+@pytest.mark.slow
 def test_a_learned_likelihood():
     model = sc.Model(t=sc.Normal(0, 1), y=sc.Simulator(lambda rng, t: rng.normal(t, 1)))
     fitted = sc.fit(0, model, sc.simulate(0, model, 4000), sc.nle(members=1, steps=200))
