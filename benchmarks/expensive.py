@@ -78,28 +78,35 @@ def survival(path, kills):
 
 
 def _harass(folder, workers, seed, most):
-    """Kill at a random moment after the imports, or as soon as a file is being written."""
+    """Kill after a random delay: at once, or when the analysis next saves or trains."""
     rng, kills, wasted = np.random.default_rng(seed), [], 0
+    aims = [(lambda *_: True, 0.02), (_saving, 0.001), (_training, 0.3)]
     while True:
         began, process = time.time(), _analyse(folder, workers)
-        delay, ambush, deadline = rng.uniform(0, 4), rng.random() < 0.3, np.inf
+        (is_due, pause), deadline = aims[rng.choice(3, p=[0.5, 0.25, 0.25])], np.inf
         while process.poll() is None and len(kills) < most:
             if deadline == np.inf and _newer([folder / "started"], began):
-                deadline = time.time() + delay
-            if time.time() > deadline and (not ambush or _saving(folder, began)):
+                deadline = time.time() + rng.uniform(0, 4)
+            if time.time() > deadline and is_due(folder, began):
                 process.kill()
-            time.sleep(0.001 if time.time() > deadline else 0.02)
+            time.sleep(pause)
         if process.wait() == 0:
             return kills
         if process.returncode != -9:
             raise RuntimeError(f"The analysis failed with status {process.returncode}.")
-        store, calls = folder / "store", folder / "calls"
-        rounds = Reader(store).status() if (store / "store.json").exists() else []
-        saved, planned = sum(r.finished for r in rounds), sum(r.planned for r in rounds)
-        phase = "training" if 0 < saved == planned else "simulating"
+        calls, saved = folder / "calls", sum(each.finished for each in _status(folder))
         before, wasted = wasted, (calls.stat().st_size if calls.exists() else 0) - saved
+        phase = "training" if _training(folder, began) else "simulating"
         lost = (wasted - before) * COST / workers
         kills.append({"phase": "saving" if _saving(folder, began) else phase, "lost": lost})
+
+
+def _status(folder):
+    return Reader(folder / "store").status() if (folder / "store/store.json").exists() else []
+
+
+def _training(folder, _):
+    return any(each.finished == each.planned for each in _status(folder)[-1:])
 
 
 def _saving(folder, since):
