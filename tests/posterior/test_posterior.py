@@ -1,10 +1,13 @@
 """Convergence statistics against ArviZ, and the result type."""
 
+import tracemalloc
+
 import arviz
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import stats
 from scipy.signal import lfilter
 
 import sbi_core as sc
@@ -71,3 +74,39 @@ def test_prediction_at_new_inputs(posterior):
     predicted = posterior.predict(0, x=[0.0, 1.0, 2.0])
     mean = posterior["level"][:, 0].mean() + posterior["rate"].mean() * np.arange(3)
     np.testing.assert_allclose(predicted["y"].mean(0), mean, atol=0.01)
+
+
+def test_intervals_and_regions_hold_their_mass():
+    model = sc.Model(t=sc.Exponential(1.0, shape=2), fit=lambda t: sc.Factor(-t.sum()))
+    posterior = sc.sample(0, model, sc.importance(), 40_000)
+    low, high = posterior.interval("t", 0.9)
+    np.testing.assert_allclose([low, high], [[0, 0], [np.log(10) / 2] * 2], atol=0.03)
+    edge = stats.gamma(2, scale=0.5).ppf(0.9)  # The density depends on the sum alone.
+    points = np.outer([0.97, 1.03, -0.1], [0.2 * edge, 0.8 * edge])
+    assert list(posterior.region(0.9).contains(t=points)) == [True, False, False]
+    with pytest.raises(sc.SbiError, match="between 0 and 1"):
+        posterior.region(90)
+
+
+def test_one_bad_entry_of_a_large_field_is_found_in_little_memory():
+    def nearly_independent(rng, target, draws):
+        z = rng.standard_normal((2, draws // 2, target.space.size))
+        z[0, :, 31_234] += 3
+        return Draws(z, "noise")
+
+    model = sc.Model(
+        field=sc.Normal(0, 2, shape=(200, 200)), y=lambda field: sc.Normal(field[0, 0], 1)
+    )
+    posterior = sc.sample(0, model.given(y=0.0), nearly_independent, 100)
+    tracemalloc.start()
+    text, peak = repr(posterior), tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert "not converged for 'field'" in text and "all 40,000 entries" in text
+    assert len(text.splitlines()) < 50 and peak < 3 * posterior.raw.z.nbytes
+    np.testing.assert_allclose(posterior["field"].reshape(100, -1), 2 * posterior.z)
+
+
+def test_the_screen_of_many_entries_finds_the_worst():
+    chains = np.random.default_rng(0).standard_normal((4, 500, 2000))
+    chains[..., 1234] += np.linspace(0, 1, 500)
+    assert convergence.worst(chains)[0] == convergence.rhat(chains[..., 1234]) > 1.02

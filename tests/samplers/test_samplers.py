@@ -26,12 +26,13 @@ def test_a_tiny_and_strongly_correlated_posterior(sampler):
     np.testing.assert_allclose(residuals.std(0), 1, atol=0.05)
 
 
-@pytest.mark.parametrize("size", [40, 150])
-def test_many_dimensions_default_to_nuts(size):
+@pytest.mark.parametrize("size", [40, 300])
+def test_nuts_in_many_dimensions(size):
     noise = np.geomspace(0.01, 3, size)
     model = sc.Model(t=sc.Normal(0, 1, shape=size), y=lambda t: sc.Normal(t, noise))
-    posterior, sd = sc.sample(0, model.given(y=np.ones(size))), noise / np.sqrt(1 + noise**2)
-    assert posterior.raw.method == "NUTS" and posterior.divergences == 0
+    posterior = sc.sample(0, model.given(y=np.ones(size)), sc.nuts())
+    sd = noise / np.sqrt(1 + noise**2)
+    assert posterior.divergences == 0
     np.testing.assert_allclose((posterior["t"].mean(0) - 1 / (1 + noise**2)) / sd, 0, atol=0.06)
     np.testing.assert_allclose(posterior["t"].std(0), sd, rtol=0.06)
 
@@ -70,6 +71,15 @@ def test_the_same_seed_gives_the_same_draws():
     for sampler in (sc.smc(), sc.nuts(warmup=100)):
         first, second, other = (sc.sample(seed, model, sampler, 501)["t"] for seed in (3, 3, 4))
         assert first.shape == (501,) and (first == second).all() and (first != other).all()
+
+
+def test_chains_start_from_initial_values():
+    model = sc.Model(t=sc.Normal(0, 1), y=lambda t: sc.Normal(abs(t), 0.01)).given(y=1.0)
+    for side in (-1.0, 1.0):
+        sampler = sc.nuts(warmup=50, jumps=False, initial={"t": side})
+        assert np.median(sc.sample(0, model, sampler, 400)["t"]) == pytest.approx(side, abs=0.01)
+    with pytest.raises(sc.ModelError, match="free variables have shapes"):
+        sc.sample(0, model, sc.nuts(initial={"t": [1.0, 2.0]}))
 
 
 @pytest.mark.parametrize(

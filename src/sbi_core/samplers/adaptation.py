@@ -19,7 +19,7 @@ from sbi_core.samplers.fitting import Fit, component_parameters, fit
 from sbi_core.samplers.proposals import Blend, Prior, Proposal, defensive
 
 POOLED_STAGES = 3
-MOST_GROWTH = 16
+MOST_STAGE_VALUES = 200_000
 BROAD = 0.5
 """The last fit below this temperature stays in the proposal, to cover curved tails."""
 
@@ -62,7 +62,7 @@ class Adaptation:
         """Adapt until the proposal stops improving at the posterior, or `budget` is spent."""
         state = Adaptation(target, Prior(target.space))
         least = count = BLOCK * -(-4 * state.wanted // BLOCK)
-        best = 0.0
+        most, best = max(2 * least, MOST_STAGE_VALUES // target.space.size), 0.0
         while state.evaluations + count <= budget:
             stage, before = Stage.draw(rng, target, state.proposal, count), state.temperature
             share = Weights(stage.log_weights()).ess / count
@@ -70,7 +70,7 @@ class Adaptation:
             if share > 0.3 or (before == 1 and share < 1.2 * best and not stalled):
                 break
             best = max(best, share * (before == 1))
-            count = min(2 * count, MOST_GROWTH * least) if stalled else max(count // 2, least)
+            count = min(2 * count, most) if stalled else max(count // 2, least)
         return state
 
     @property

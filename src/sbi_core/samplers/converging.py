@@ -1,4 +1,4 @@
-"""The sampler behind `infer` for known likelihoods: it tries methods until one has converged.
+"""The default for known likelihoods: it tries methods until one has converged.
 
 SMC comes first wherever it is feasible, since only it weighs modes. Gibbs sampling follows if its
 steps are exact, and Markov chains come last. They start from SMC's particles, if there are any.
@@ -14,7 +14,6 @@ from typing import NamedTuple
 import jax
 import numpy as np
 from numpy.random import Generator
-from scipy.spatial.distance import cdist
 
 from sbi_core.errors import require_count
 from sbi_core.model.mixture import Mixture
@@ -25,16 +24,16 @@ from sbi_core.posterior.weights import Weights
 from sbi_core.runtime.progress import progress
 from sbi_core.samplers.adaptation import Stage
 from sbi_core.samplers.chains import Chains, mixture_of
-from sbi_core.samplers.gibbs import gibbs, suits
 from sbi_core.samplers.importance import MOST_ADAPTED
 from sbi_core.samplers.mcmc import as_draws, nuts, slice_sampler
 from sbi_core.samplers.proposals import fitted_proposal
-from sbi_core.samplers.sampler import suits_smc
 from sbi_core.samplers.smc import smc
 
 FEWEST_JUDGED = 4000
 ENOUGH_ESS = 1000
-CONFIRMING_ESS = 300
+CONFIRMING_SHARE = 0.4
+"""Where a mixture's draws are worth less than this, SMC's sds can be over 5% too small."""
+MOST_FOR_SMC = 30
 MOST_RHAT = 1.01
 APART = 1.1
 MOST_DIVERGENT = 0.003
@@ -48,7 +47,10 @@ MOST_VALUES = 200_000_000
 
 
 class _Attempt(NamedTuple):
-    """A method's draws, why it was chosen, and the worst figures among the latents."""
+    """A method's draws, why it was chosen, and the worst figures among the latents.
+
+    `weights` are those of the importance draws that were to confirm it.
+    """
 
     draws: Draws
     reason: str
@@ -56,6 +58,7 @@ class _Attempt(NamedTuple):
     ess: float
     divergent: float
     doubted: bool = False
+    weights: Weights | None = None
 
     @staticmethod
     def of(draws: Draws, reason: str) -> "_Attempt":
@@ -98,11 +101,17 @@ class Converging:
         notes = [f"Chose {best.draws.method}, {best.reason}.", *best.draws.notes]
         if others := [str(attempt) for attempt in attempts if attempt is not best]:
             notes.append(f"Also tried, and set aside: {'; '.join(others)}.")
-        problems = best.draws.problems if best.mixed else (*best.draws.problems, _failure(best))
-        return _thinned(best.draws, draws)._replace(notes=tuple(notes), problems=problems)
+        problems = (*best.draws.problems, *_failures(best, attempts[-1]))
+        found = _thinned(best.draws, draws)._replace(notes=tuple(notes), problems=problems)
+        if (weights := attempts[0].weights) is None or not weights.reliable:
+            return found
+        error = weights.log_mean_error
+        return found._replace(log_normaliser=weights.log_mean, log_normaliser_error=error)
 
     def _attempts(self, rng: Generator, target: Target, count: int) -> Iterator[_Attempt]:
         """The methods in turn. Each runs only if those before it were not good."""
+        from sbi_core.samplers.gibbs import gibbs, suits  # Learned targets need not wait for it.
+
         size, particles = target.space.size, None
         if suits_smc(target):
             yield (particles := _confirmed(rng, target, smc()(rng, target, count)))
@@ -159,6 +168,13 @@ def converging(most_evaluations: int = 20_000_000) -> Converging:
     return Converging(most_evaluations)
 
 
+def suits_smc(target: Target) -> bool:
+    """Whether priors are proper, and the dimensions are few or some are discrete."""
+    slots = target.space.slots
+    feasible = target.space.size <= MOST_FOR_SMC or any(slot.discrete for slot in slots)
+    return feasible and all(slot.proper for slot in slots)
+
+
 def _differentiable(target: Target) -> bool:
     if any(slot.discrete for slot in target.space.slots):
         return False
@@ -175,15 +191,13 @@ def _confirmed(rng: Generator, target: Target, particles: Draws) -> _Attempt:
     rows = particles.z.reshape(-1, target.space.size)
     if target.space.size > MOST_ADAPTED or attempt.ess < 2 * target.space.size:
         return attempt
-    fitted = rows[:: 1 + len(rows) // 2500]
-    stage = Stage.draw(rng, target, fitted_proposal(rng, fitted, target.space), FEWEST_JUDGED)
-    if (weights := Weights(stage.log_weights())).ess < CONFIRMING_ESS:
-        return attempt._replace(doubted=True)
-    gap = np.abs(weights.smoothed @ stage.z - rows.mean(0)) / rows.std(0)
-    if weights.reliable:
-        evidence = weights.log_mean, weights.log_mean_error
-        particles = particles._replace(log_normaliser=evidence[0], log_normaliser_error=evidence[1])
-    return attempt._replace(draws=particles, doubted=bool(gap.max() > 0.05 + 4 / weights.ess**0.5))
+    proposal = fitted_proposal(rng, rows[:: -(-len(rows) // FEWEST_JUDGED)], target.space)
+    stage = Stage.draw(rng, target, proposal, FEWEST_JUDGED)
+    weights = Weights(stage.log_weights())
+    confirmed = weights.ess > CONFIRMING_SHARE * len(weights) and (
+        (np.abs(weights.smoothed @ stage.z - rows.mean(0)) < 0.15 * rows.std(0)).all()
+    )
+    return attempt._replace(doubted=not confirmed, weights=weights)
 
 
 def _restarted(rng: Generator, chains: Chains, z: np.ndarray) -> Chains:
@@ -191,7 +205,7 @@ def _restarted(rng: Generator, chains: Chains, z: np.ndarray) -> Chains:
     rows = rng.permutation(z.reshape(-1, z.shape[-1]))[:FEWEST_JUDGED]
     scaled, chosen = rows / (rows.std(0) + 1e-300), [0]
     while len(chosen) < CHAINS:
-        chosen.append(int(cdist(scaled, scaled[chosen]).min(1).argmax()))
+        chosen.append(int(((scaled[:, None] - scaled[chosen]) ** 2).sum(2).min(1).argmax()))
     mixture = mixture_of(rng, rows) if rows.shape[1] <= MOST_FOR_LATE_JUMPS else None
     settings = chains.target, chains.kernel, chains.acceptance
     return Chains.at(rows[chosen], *settings, mixture=mixture, done=chains.done)
@@ -216,11 +230,14 @@ def _thinned(found: Draws, draws: int) -> Draws:
     return found._replace(z=found.z[:, kept], divergent=divergent)
 
 
-def _failure(best: _Attempt) -> str:
+def _failures(best: _Attempt, last: _Attempt) -> list[str]:
+    """Why the best is not good enough. Chains that stay apart are no reason to doubt SMC."""
+    if best.mixed and (not best.doubted or last.rhat > APART):
+        return []
     cause = (
         "The chains stay apart: there may be separate modes, or a parameter that neither the data "
         "nor its prior holds. Narrow the priors, or order parameters that can swap places."
         if best.rhat > APART
         else "The chains move slowly. Ask for more draws, or remove parameters that offset others."
     )
-    return f"No method converged; the best was {best}. {cause}"
+    return [f"No method converged; the best was {best}. {cause}"]

@@ -117,7 +117,7 @@ def _adapted(rng: Generator, target: Target, draws: int, most: int) -> _Weighted
         )
     target.space.require_possible(target.space.value_rows(target.space.prior_rows(rng, BLOCK)))
     adaptation = Adaptation.run(rng, target, most // 2)
-    count = max(draws - adaptation.evaluations, draws // 3, 2 * BLOCK)
+    count = max(draws - adaptation.evaluations, draws // 3, int(np.clip(draws, 1000, 4000)))
     wanted = max(draws / 10, 2 * LEAST_ESS)
     for retries_left in range(RETRIES, -1, -1):
         stage = Stage.draw(rng, target, adaptation.proposal, count)

@@ -7,11 +7,10 @@ from numpy.random import Generator
 from sbi_core.model.blackbox import black_boxes
 from sbi_core.model.target import Target
 from sbi_core.posterior.posterior import Draws
+from sbi_core.samplers.converging import converging, suits_smc
 from sbi_core.samplers.direct import direct
 from sbi_core.samplers.mcmc import nuts, slice_sampler
 from sbi_core.samplers.smc import smc
-
-MOST_FOR_SMC = 30
 
 
 class Sampler(Protocol):
@@ -21,17 +20,11 @@ class Sampler(Protocol):
 
 
 def default_sampler(target: Target) -> Sampler:
-    """Direct draws if there are any; else SMC, which weighs modes, wherever it is feasible."""
+    """Direct draws if there are any. For a learned likelihood, SMC wherever it is feasible."""
     if target.draw is not None:
         return direct()
+    if not target.learned:
+        return converging()
     if suits_smc(target):
         return smc()
-    discrete = any(slot.discrete for slot in target.space.slots)
-    return slice_sampler() if discrete or black_boxes(target.space) else nuts()
-
-
-def suits_smc(target: Target) -> bool:
-    """Whether priors are proper, and the dimensions are few or some are discrete."""
-    slots = target.space.slots
-    feasible = target.space.size <= MOST_FOR_SMC or any(slot.discrete for slot in slots)
-    return feasible and all(slot.proper for slot in slots)
+    return slice_sampler() if black_boxes(target.space) else nuts()
