@@ -104,7 +104,7 @@ def _follow(
         if not last and np.sum(~data.failed_in(bound.roles.observed)) < FEWEST_RUNS:
             continue  # Too few runs have succeeded to steer by, so the next are from the prior too.
         observed, examples = prepare(bound, data)
-        examples = replace(examples, planned=sum(plan.sizes))
+        examples = examples if last else replace(examples, planned=sum(plan.sizes))
         estimator, notes = plan.choose(examples)
         fitted = replace(
             fit_examples(fitting, bound, data, estimator, observed, examples), notes=notes
