@@ -75,6 +75,9 @@ def _sample(
     sampler = sampler or default_sampler(target)
     if isinstance(bound, Model):
         raw = sampler(rng, target, draws)
+        if learned := getattr(raw.details, "learned", None):  # Inputs fitted by svi(learn=...).
+            bound = bound.given(**learned)
+            target = bound.target()
         return Posterior(bound, target, raw, draws, sampler, notes=raw.notes)
     if not extrapolate:
         typicality(bound).refuse_if_far()

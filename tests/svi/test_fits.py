@@ -125,7 +125,8 @@ def test_a_learned_input_maximises_the_evidence():
     variance = np.mean(y**2) - 0.25
     assert np.exp(2 * posterior.details.learned["log_sd"]) == pytest.approx(variance, rel=0.03)
     shrink = variance / (variance + 0.25)
-    assert_moments(posterior.details.sample(0, 10_000)["t"], shrink * y, 0.5 * shrink**0.5)
+    for draws in (posterior, posterior.details.sample(0, 10_000)):
+        assert_moments(draws["t"], shrink * y, 0.5 * shrink**0.5)
 
 
 def test_a_flax_network_is_learned_in_minibatches():
@@ -141,6 +142,7 @@ def test_a_flax_network_is_learned_in_minibatches():
     curve = jax.jit(network.apply)(posterior.details.learned["weights"], x)
     assert np.sqrt(np.mean((curve - np.sin(2 * x)) ** 2)) < 0.05
     assert posterior["noise"].mean() == pytest.approx(0.2, rel=0.08)
+    assert np.abs(posterior.predict(0, 500, x=x[:5])["y"].mean(0) - curve[:5, 0]).max() < 0.05
 
 
 @pytest.mark.slow
