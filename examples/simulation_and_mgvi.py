@@ -26,10 +26,9 @@ simulated = sc.Model(**source, counts=sc.Simulator(lambda key, rate: jax.random.
 analytic = sc.Model(**source, counts=lambda rate: sc.Poisson(rate))
 counts = np.random.default_rng(0).poisson(50 * np.exp(-times / 2.5))
 
-fitted = sc.fit(1, simulated, sc.simulate(0, simulated, simulations), sc.npe())
 posteriors = {
-    "Simulation alone": sc.sample(2, fitted.given(counts=counts)),
-    "MGVI": sc.sample(2, analytic.given(counts=counts), sc.mgvi()),
+    "Simulation alone": sc.infer(0, simulated.given(counts=counts), simulations=simulations),
+    "MGVI": sc.sample(0, analytic.given(counts=counts), sc.mgvi()),
 }
 
 figure = Figure(figsize=(8, 3), layout="constrained")

@@ -36,14 +36,14 @@ def test_straight_line(run):
 
 
 def test_imaging_is_calibrated_and_unsure_where_the_detector_is_dead(run):
-    results = run("imaging", "32")
+    results = run("imaging", "64")
     posterior, truth, dead = results["posterior"], results["truth"], results["dead"]
     mean, sd = posterior["log_sky"].mean(0), posterior["log_sky"].std(0)
-    assert posterior.details.converged
-    assert all("Importance weights could not" in problem for problem in posterior.problems)
+    assert not posterior.problems
     assert np.std((mean - truth) / sd) == pytest.approx(1, abs=0.2)
     assert sd[dead].mean() > 1.3 * sd[~dead].mean()
-    assert abs(posterior["slope"].mean() + 3) < 3 * posterior["slope"].std() < 1.5
+    for name, true in (("slope", -3), ("fluctuations", 0.6)):
+        assert abs(posterior[name].mean() - true) < 3 * posterior[name].std() < abs(true) / 2
     assert posterior.details.iterations[-1].data_chi2["counts"] == pytest.approx(1, abs=0.15)
 
 

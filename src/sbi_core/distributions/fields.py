@@ -18,12 +18,12 @@ _CURVES = ("bends", "jumps")
 
 
 class _Modes(NamedTuple):
-    """A grid's distinct wavenumbers from 0 up, each one's number of modes, and the index into
+    """A grid's distinct wavenumbers from 0 up, each one's number of modes, and the place among
     them of every mode that a real FFT keeps."""
 
     wavenumbers: np.ndarray
     counts: np.ndarray
-    index: np.ndarray
+    places: np.ndarray
 
 
 @family
@@ -101,12 +101,14 @@ class CorrelatedField(Distribution):
         mirrored = jnp.roll(jnp.flip(z, self._axes), 1, self._axes)
         kept = self.shape[-1] // 2 + 1
         own, other = z[..., :kept], mirrored[..., :kept]
-        amplitudes = (self._amplitudes * (math.prod(self.shape) / 2))[self._modes.index]
+        amplitudes = (self._amplitudes * (math.prod(self.shape) / 2))[self._modes.places]
         half = amplitudes * (own + other) + 1j * (amplitudes * (other - own))
         return jnp.fft.irfftn(half, self.shape, self._axes) + self.offset
 
     def _score(self, x: Array) -> Array:
-        half = jnp.fft.rfftn(x - self.offset, axes=self._axes) / self._amplitudes[self._modes.index]
+        half = (
+            jnp.fft.rfftn(x - self.offset, axes=self._axes) / self._amplitudes[self._modes.places]
+        )
         white = jnp.fft.irfftn(half, self.shape, self._axes)
         modes = jnp.fft.fftn(white, axes=self._axes, norm="forward")
         return modes.real - modes.imag

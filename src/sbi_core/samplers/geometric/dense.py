@@ -66,8 +66,9 @@ class Dense:
     def bend(self, gaussian: Gaussian, noise: np.ndarray) -> Images:
         """geoVI's map: solve g(r) = M r₀, where r₀ is MGVI's offset for the same noise."""
         parts = [self._bend(gaussian, rows) for rows in np.array_split(noise, self._groups(noise))]
-        offsets, log_volumes, solved, steps = zip(*parts, strict=True)
-        return Images(*map(np.concatenate, (offsets, log_volumes, solved)), max(steps))
+        *columns, steps = zip(*parts, strict=True)
+        offsets, log_volumes, solved = map(np.concatenate, columns)
+        return Images(offsets, log_volumes, solved, max(steps))
 
     def _groups(self, noise: np.ndarray) -> int:
         """Into how many parts rows must go, for the Jacobians of one part to stay small."""

@@ -56,7 +56,7 @@ def blockwise(function: Callable[[np.ndarray], Any], rows: np.ndarray, block: in
         padded = np.concatenate([own, own[:1].repeat(block - len(own), axis=0)])
         leaves, tree = jax.tree.flatten(function(padded))
         parts.append([np.asarray(leaf)[: len(own)] for leaf in leaves])
-    return tree.unflatten([np.concatenate(column) for column in zip(*parts, strict=True)])
+    return jax.tree.unflatten(tree, [np.concatenate(part) for part in zip(*parts, strict=True)])
 
 
 def culprits(space: LatentSpace, assessment: Assessment) -> str:

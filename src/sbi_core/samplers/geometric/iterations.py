@@ -1,5 +1,6 @@
 """The loop that MGVI and geoVI share: draw about a centre, then move it to lower their energy."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -15,6 +16,8 @@ from sbi_core.samplers.solvers import dot
 
 MOST_STEPS = 100
 MOST_HALVINGS = 30
+WARM_UPS = 15
+GLOBAL_RATIO = 10
 
 
 class Stage(NamedTuple):
@@ -64,6 +67,19 @@ def iterate(
             if at_rest and set(stages[index:]) == {stage}:
                 break
     return History(centre, tuple(records), at_rest and records[-1].converged), offsets
+
+
+def warm_up(algebra: Algebra, centre: np.ndarray, seed: int) -> np.ndarray:
+    """A start for a large model, found with its few global variables as point estimates.
+
+    Sampled from the outset, a field's amplitude or spectrum overshoots while the field is still
+    unknown, and then creeps back too slowly for any stopping rule to notice.
+    """
+    space = algebra.target.space
+    few = tuple(s.name for s in space.slots if GLOBAL_RATIO * math.prod(s.shape) < space.size)
+    if not few or entries(space, few).mean() > 0.5:
+        return centre
+    return iterate(algebra, centre, seed, [Stage(1, few)] * WARM_UPS, False, 0.1)[0].centre
 
 
 def descend(

@@ -40,7 +40,7 @@ class Frame(NamedTuple):
     """The model linearised at a point: T there, and v -> Bv."""
 
     origin: list[Array]
-    push: Partial
+    push: Any
 
 
 class Metric(NamedTuple):
@@ -152,7 +152,7 @@ class MatrixFree:
         size = sum(np.size(leaf) * 8 for leaf in jax.tree.leaves(first.frame))
         kept = [first, *map(at, points[1 : self.chunk or int(CHUNK_BYTES // size)])]
 
-        def product(v: np.ndarray) -> np.ndarray:
+        def product(v: np.ndarray) -> Any:
             def one(index: int) -> np.ndarray:
                 return (kept[index] if index < len(kept) else at(points[index])).times(v)
 

@@ -14,7 +14,7 @@ from sbi_core.posterior.posterior import Draws
 from sbi_core.samplers.geometric.approximation import Approximation
 from sbi_core.samplers.geometric.dense import Dense
 from sbi_core.samplers.geometric.geometry import entries, obstacle, require_smooth
-from sbi_core.samplers.geometric.iterations import Stage, iterate
+from sbi_core.samplers.geometric.iterations import Stage, iterate, warm_up
 from sbi_core.samplers.geometric.sizes import affordable_draws, algebra_for, require_options
 from sbi_core.samplers.geometric.starts import Initial, require_initial, search, start
 
@@ -85,6 +85,8 @@ class MGVI:
                 raise ModelError("point names every variable, which leaves none. Use mode().")
         modes, seed = search(rng, algebra), int(rng.integers(2**62))
         centre = start(rng, algebra, self.initial, modes.heaviest)
+        if self.initial is None and not isinstance(algebra, Dense):
+            centre = warm_up(algebra, centre, seed + 1)
         history, offsets = iterate(algebra, centre, seed, stages, self._curved, self.tolerance)
         sampled = ~entries(target.space, stages[-1].point)
         fit = Approximation(
