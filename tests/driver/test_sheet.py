@@ -1,13 +1,16 @@
 import re
 
+import numpy as np
 import pytest
 
-from sbi_core.driver.sheet import Names, Sheet
-from sbi_core.errors import ObservationError
+from sbi_core.errors import SbiError
+from sbi_core.simulation import delimited
+from sbi_core.simulation.delimited import Delimited, Names
+from sbi_core.simulation.sheets import Sheet
 
 
 def read(text):
-    arrays = Sheet.find(text, Names(["in_bed", "x", "T"], strict=["T"])).arrays()
+    arrays = Delimited.find(text, Names(["in_bed", "x", "T"], strict=["T"])).arrays()
     return {name: array.tolist() for name, array in arrays.items()}
 
 
@@ -26,6 +29,7 @@ def read(text):
         "# From the BMJ\nday,in_bed\n1,0.5\n# A weekend\n2,-1234.25\n",
         ",date,in_bed,t\n0,22 Jan,0.5,\n1,23 Jan,-1234.25,late\n",
         "In_bed,in_bed\n7,0.5\n7,-1234.25\n",
+        "day,in_bed\n1,０．５\n2,－1234.25\n",
         "in_bed\n0,5\n-1234,25\n",
     ],
 )
@@ -65,6 +69,7 @@ def test_entries_are_placed_by_their_index(quote):
         ("t;x\n1;1,5\n2;2.5\n", "line 2, column 'x' has a decimal comma ('1,5'), but line 3"),
         ("t,x\n1,0,5\n", "line 2 has 3 cells"),
         ("t,x\n1,3\nTotal,3\n", "line 3, 'Total', is no data"),
+        ("t,x\nday,boys\n1,3\n", "line 2, ['day', 'boys'], has no numbers. If those are units"),
         ("x,x\n1,2\n", "line 1 names 'x' twice"),
         ("x[1],x[2]\n1,2\n", "no column 'x[0]'"),
         ("t,x\n", "no row below the header"),
@@ -72,5 +77,53 @@ def test_entries_are_placed_by_their_index(quote):
     ],
 )
 def test_a_doubtful_file_is_refused_with_the_place_and_the_cause(text, message):
-    with pytest.raises(ObservationError, match=re.escape(message)):
+    with pytest.raises(SbiError, match=re.escape(message)):
         read(text)
+
+
+@pytest.fixture(params=["small", "large"])
+def runs(request, tmp_path, monkeypatch):
+    """Read a table of simulations. A large one takes another path, which must agree."""
+    if request.param == "large":
+        monkeypatch.setattr(delimited, "LARGE", 0)
+
+    def read(text):
+        (tmp_path / "runs.csv").write_text(text, encoding="utf-8")
+        return Sheet(tmp_path / "runs.csv", ["t", "y"]).arrays(["t", "y"])
+
+    return read
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "t,y[0],y[1]\n1,0.1234,inf\n2,,NaN\n",
+        "Runs, of May\n\nT;y[0];y[1]\n1;0,1234;Inf\n2;NA;#N/A\n",
+        "t;y[0];y[1]\n1;0.1234;inf\n2;;\n",
+        "t,y[0],y[1]\n1,0.1234,inf\n,,\n2,nan,nan\n,,\n",
+        "note,t,y[0],y[1]\na,1,0.1234,inf\n# b,7,7,7\nc,2,,\n",
+    ],
+)
+def test_a_table_of_runs_reads_in_the_same_way_and_may_have_gaps(runs, text):
+    np.testing.assert_equal(runs(text), {"t": [1, 2], "y": [[0.1234, np.inf], [np.nan] * 2]})
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("t,y\n1,2\n3,#DIV/0!\n", "runs.csv: line 3, column 'y' holds '#DIV/0!'"),
+        ("t;y\n1;1.234\n", "may mean 1.234 or 1234"),
+        ("id,t,y\na,1,2\nTotal,1,2\n", "'Total', is no data"),
+        ("t,y\n1,2\n3\n", "line 3 has only"),
+        ("t,yy\n1,2\n", "has no 'y'. Did you mean 'yy'"),
+    ],
+)
+def test_a_doubtful_table_of_runs_is_refused(runs, text, message):
+    with pytest.raises(SbiError, match=message):
+        runs(text)
+
+
+def test_a_very_wide_table_keeps_every_digit(runs):
+    y = np.random.default_rng(0).normal(size=8000)
+    header = ",".join(f"y[{index}]" for index in range(len(y)))
+    assert np.array_equal(runs(f"t,{header}\n1,{','.join(map(str, y))}\n")["y"], [y])

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sbi_core.driver.sheet import Names, Sheet
-from sbi_core.errors import ObservationError, SimulationError, quoted
+from sbi_core.errors import ObservationError, SbiError, SimulationError, quoted
 from sbi_core.joint import Model
+from sbi_core.simulation.delimited import Delimited, Names
 
 MOST_PROBES = 50
 
@@ -78,11 +78,9 @@ def _read(path: Path, names: Names) -> Contents:
     try:
         if path.suffix.lower() == ".npz":
             return _read_archive(path, names)
-        sheet = Sheet.find(path.read_text(encoding="utf-8-sig"), names)
+        sheet = Delimited.read(path, names)
         return Contents(sheet.arrays(), sheet.ignored, len(sheet.rows) == 1)
-    except UnicodeDecodeError:
-        raise ObservationError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
-    except ObservationError as error:
+    except SbiError as error:
         raise ObservationError(f"{path}: {error}") from None
 
 

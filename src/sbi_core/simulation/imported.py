@@ -13,7 +13,7 @@ from sbi_core.model.impossible import describe_row
 from sbi_core.model.latent import LatentSpace
 from sbi_core.runtime.execution import float64, in_blocks
 from sbi_core.simulation.dataset import Dataset
-from sbi_core.simulation.offline import Offline
+from sbi_core.simulation.offline import offline_outputs
 from sbi_core.simulation.sheets import Sheet
 
 if TYPE_CHECKING:
@@ -28,7 +28,9 @@ def imported(model: "Model", source: Any, keys: tuple[str, ...], from_prior: boo
     """See `Dataset.of`."""
     if not hasattr(model, "roles"):
         raise SbiError(f"Dataset.of takes a Model first, but got a {type(model).__name__}.")
-    sheet, space = Sheet(source), model.roles.parameter_space()
+    declared = [key for outputs in offline_outputs(model.graph).values() for key in outputs]
+    sheet = Sheet(source, {*model.graph.vertices, *model.roles.observed, *declared, *keys})
+    space = model.roles.parameter_space()
     outputs = _outputs(model, space, sheet, keys)
     columns = sheet.arrays([*space.names, *(key for keys in outputs.values() for key in keys)])
     if not (count := len(columns[space.names[0]])):
@@ -55,10 +57,9 @@ def _outputs(
     found: dict[str, tuple[str, ...]] = {
         n: (n,) for n in graph.vertices if n not in space.nodes and n in sheet
     }
-    for name in graph.simulators:
-        function = graph.vertices[name].rule.function  # type: ignore[union-attr]
-        if isinstance(function, Offline) and function.outputs and function.outputs[0] in sheet:
-            found[name] = function.outputs
+    found |= {
+        n: named for n, named in offline_outputs(graph).items() if named and named[0] in sheet
+    }
     taken = {key for columns in found.values() for key in columns}
     keys = tuple(
         k for k in dict.fromkeys(keys + roles.observed) if k not in {*graph.vertices, *taken}

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sbi_core.errors import ModelError, SimulationError
+from sbi_core.model.graph import Graph
 from sbi_core.simulation.program import signature
 from sbi_core.simulation.records import Records
 from sbi_core.simulation.sheets import SUFFIXES, Sheet, flattened
@@ -48,6 +49,12 @@ class Offline:
         return f"Offline({', '.join([*map(repr, self.parents), *outputs])})"
 
 
+def offline_outputs(graph: Graph) -> dict[str, tuple[str, ...]]:
+    """The offline simulators of a model, with the outputs that they name."""
+    simulators = ((name, vertex.python) for name, vertex in graph.vertices.items())
+    return {n: s.function.outputs for n, s in simulators if s and isinstance(s.function, Offline)}
+
+
 class Waiting(SimulationError):
     """The runs in the file `ask` are to be made, and their results put into the folder `tell`."""
 
@@ -80,7 +87,8 @@ def exchange(
     waiting = np.isin(np.arange(records.count), rows)
     for file in sorted(tell.glob("[!.]*")):
         if file.suffix.lower() in SUFFIXES:
-            told, lost, results = _results(Sheet(file), keys, journal)
+            sheet = Sheet(file, ["run", "missing", *keys])
+            told, lost, results = _results(sheet, keys, journal)
             new = (told >= 0) & (told < records.count)
             new[new] = waiting[told[new]]
             records.put(name, told[new & lost], Lost("it was reported as missing", str(file)))

@@ -3,7 +3,7 @@
 import math
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -12,18 +12,22 @@ import numpy as np
 
 from sbi_core.errors import SbiError, quoted, suggestion
 from sbi_core.model.columns import entry_name
+from sbi_core.simulation.delimited import Delimited, Names
 
 SUFFIXES = (".csv", ".parquet", ".npz")
 _ENTRY = re.compile(r"(.+)\[(\d+(?:, ?\d+)*)\]")
 
 
 class Sheet:
-    """Columns by name. `y[0]` and `y[1]` are the entries of `y`, and so is a column of lists."""
+    """Columns by name. `y[0]` and `y[1]` are the entries of `y`, and so is a column of lists.
 
-    def __init__(self, table: Any) -> None:
+    In a CSV file, `names` find the header, and only their columns are read.
+    """
+
+    def __init__(self, table: Any, names: Collection[str]) -> None:
         self.title = str(table) if isinstance(table, str | os.PathLike) else "The table"
         if isinstance(table, str | os.PathLike):
-            table = _read(Path(table))
+            table = _read(Path(table), names)
         if not hasattr(table, "keys"):
             raise SbiError(
                 "Give a dict of arrays, a DataFrame or the path of a CSV, Parquet or .npz file, "
@@ -79,9 +83,7 @@ def flattened(arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     }
 
 
-def _read(path: Path) -> Any:
-    import pandas as pd
-
+def _read(path: Path, names: Collection[str]) -> Any:
     if (suffix := path.suffix.lower()) not in SUFFIXES:
         raise SbiError(f"{path} must end in one of {quoted(SUFFIXES)}.")
     try:
@@ -89,9 +91,12 @@ def _read(path: Path) -> Any:
             with np.load(path, allow_pickle=False) as file:
                 return dict(file)
         if suffix == ".parquet":
+            import pandas as pd
+
             return pd.read_parquet(path)
-        with path.open("rb") as file:
-            separator = max(",;\t", key=re.sub(r"\[.*?\]", "", file.readline().decode()).count)
-        return pd.read_csv(path, sep=separator, engine="pyarrow")  # It keeps every digit.
+        text = Delimited.read(path, Names(names))
+        return dict.fromkeys(text.ignored) | text.arrays(gaps=True)
+    except SbiError as error:
+        raise SbiError(f"{path}: {error}") from None
     except Exception as error:
         raise SbiError(f"{path} cannot be read. {type(error).__name__}: {error}") from error
