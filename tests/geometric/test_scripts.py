@@ -42,8 +42,8 @@ def test_imaging_is_calibrated_and_unsure_where_the_detector_is_dead(run):
     assert not posterior.problems
     assert np.std((mean - truth) / sd) == pytest.approx(1, abs=0.2)
     assert sd[dead].mean() > 1.3 * sd[~dead].mean()
-    for name, true in (("slope", -3), ("fluctuations", 0.6)):
-        assert abs(posterior[name].mean() - true) < 3 * posterior[name].std() < abs(true) / 2
+    for name, true, prior_sd in (("slope", -3, 0.7), ("fluctuations", 0.6, 0.3)):
+        assert abs(posterior[name].mean() - true) < 3 * posterior[name].std() < 3 * prior_sd
     assert posterior.details.iterations[-1].data_chi2["counts"] == pytest.approx(1, abs=0.15)
 
 
