@@ -1,6 +1,7 @@
 """Fitting an estimator to simulations, and conditioning the result on data."""
 
 import html
+import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -99,6 +100,12 @@ class Fitted:
             )
         return self.surrogate.target(x)
 
+    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Write one file for `sc.load`. An earlier save is kept beside it, unless `overwrite`."""
+        from sbi_core.archive import save
+
+        save(self, path, overwrite)
+
     def __repr__(self) -> str:
         lines = [
             f"Fitted {self.estimator!r} for {', '.join(self.space.names)} given "
@@ -141,26 +148,34 @@ def prepare(
             f"Only {succeeded.sum()} of {len(data):,} runs gave a finite {quoted(outputs)}, but a "
             f"fit needs at least {FEWEST_RUNS}. Simulate more."
         )
-    x = table(data.values, outputs)[succeeded]
-    if space.size > MOST_PARAMETERS or x.shape[1] > MOST_OUTPUTS:
+    width = sum(data[name][0].size for name in outputs)
+    if space.size > MOST_PARAMETERS or width > MOST_OUTPUTS:
         raise ModelError(
             f"A fit takes up to {MOST_PARAMETERS} parameters and {MOST_OUTPUTS:,} outputs, but "
-            f"there are {space.size:,} and {x.shape[1]:,}. Name fewer, or summarise the outputs."
+            f"there are {space.size:,} and {width:,}. Name fewer, or summarise the outputs."
         )
-    if succeeded.all() and not np.ptp(x, axis=0).any():
+    examples = tabulate(space, data, outputs)
+    if succeeded.all() and not np.ptp(examples.outputs, axis=0).any():
         raise SimulationError(
             f"{quoted(outputs)} is the same in every run: there is nothing to learn."
         )
+    return outputs, examples
+
+
+def tabulate(
+    space: LatentSpace, data: Dataset, outputs: tuple[str, ...], encoding: Encoding | None = None
+) -> Examples:
+    """The runs as tables. Without an `encoding`, one is fitted to them."""
 
     def log_ratio(z: np.ndarray) -> np.ndarray:
         return data.log_ratio(z, space.log_prior_rows(z)) if data.proposal else np.zeros(len(z))
 
     z, values = data.z(space.names), table(data.values, space.names)
     from_prior = np.concatenate([np.full(count, source is None) for count, source in data.sources])
-    encoding = Encoding.fit(x, from_prior[succeeded])
-    return outputs, Examples(
-        space, z, values, log_ratio, from_prior, succeeded, x, encoding, len(z)
-    )
+    succeeded = ~data.failed_in(outputs)
+    x = table(data.values, outputs)[succeeded]
+    encoding = encoding or Encoding.fit(x, from_prior[succeeded])
+    return Examples(space, z, values, log_ratio, from_prior, succeeded, x, encoding, len(z))
 
 
 def fit_examples(

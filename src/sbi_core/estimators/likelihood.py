@@ -11,7 +11,7 @@ from numpy.random import Generator
 
 from sbi_core.errors import ModelError
 from sbi_core.estimators.density import Density, Learner, Network
-from sbi_core.estimators.encoding import UNBOUNDED, Cells
+from sbi_core.estimators.encoding import UNBOUNDED, Cells, Encoding
 from sbi_core.estimators.estimator import Examples, Surrogate
 from sbi_core.estimators.scaling import Scaling
 from sbi_core.estimators.training import Losses, Training
@@ -37,7 +37,7 @@ class NLE:
             )
         scaling = Scaling.fit(examples.parameters, examples.from_prior)
         context = scaling(examples.parameters)
-        density, success, losses = None, [], list[Losses]()
+        density, chance, losses = None, None, list[Losses]()
         if cells.x.size:
             learner = self.learner.sized(examples.planned, examples.effort)
             density, losses = learner.learn(rng, cells, context[examples.succeeded])
@@ -45,18 +45,35 @@ class NLE:
             # Without this term, parameters that mostly fail would look as good as any others.
             learner = Learner(mixture_flow(32, 1, 32, 2), 2, Training()).sized(examples.planned)
             chance, history = learner.learn(rng, _outcome(examples.succeeded[:, None]), context)
-            success = [Partial(_log_likelihood, chance, scaling, _outcome(np.array([True])))]
             losses = losses or history
-
-        def target(x: np.ndarray) -> Target:
-            observed = jax.tree.map(lambda rows: rows[0], examples.encoding(x[None]))
-            terms = [Partial(_log_likelihood, density, scaling, observed)] if density else []
-            return Target(examples.space, (*terms, *success), learned=True)
-
-        return Surrogate(target, losses)
+        learned = LearnedLikelihood(examples.space, examples.encoding, scaling, density, chance)
+        return Surrogate(learned, losses)
 
     def __repr__(self) -> str:
         return "nle()"
+
+
+@dataclass(frozen=True, eq=False)
+class LearnedLikelihood:
+    """What `nle` learns: the target for a flat vector of outputs.
+
+    Attributes:
+        scaling: the preprocessing of the parameters.
+        density: that of the outputs, if any of them varies.
+        chance: that of success, if any run failed.
+    """
+
+    space: LatentSpace
+    encoding: Encoding
+    scaling: Scaling
+    density: Density | None
+    chance: Density | None
+
+    def __call__(self, x: np.ndarray) -> Target:
+        observed = jax.tree.map(lambda rows: rows[0], self.encoding(x[None]))
+        parts = (self.density, observed), (self.chance, _outcome(np.array([True])))
+        terms = (Partial(log_likelihood, d, self.scaling, cells) for d, cells in parts if d)
+        return Target(self.space, tuple(terms), learned=True)
 
 
 def nle(network: Network | None = None, members: int | None = None, **training: object) -> NLE:
@@ -79,7 +96,7 @@ def _outcome(succeeded: np.ndarray) -> Cells:
     return Cells(np.where(succeeded, 1.0, -1.0), *reach)
 
 
-def _log_likelihood(
+def log_likelihood(
     density: Density, scaling: Scaling, observed: Cells, space: LatentSpace, z: Array
 ) -> Array:
     """The members' logs are averaged, so that a spurious peak in one of them is damped."""

@@ -10,7 +10,7 @@ from jax.tree_util import Partial
 from numpy.random import Generator
 
 from sbi_core.estimators.density import Density, Learner, Network
-from sbi_core.estimators.encoding import Cells
+from sbi_core.estimators.encoding import Cells, Encoding
 from sbi_core.estimators.estimator import Examples, Surrogate
 from sbi_core.model.latent import LatentSpace
 from sbi_core.model.target import Target
@@ -27,11 +27,10 @@ class NPE:
     learner: Learner
 
     def __call__(self, rng: Generator, examples: Examples) -> Surrogate:
-        def context_of(outputs: np.ndarray) -> np.ndarray:
-            x = examples.encoding(outputs).x
-            return x if x.size else np.zeros((len(x), 1))
-
-        z, context = Cells(examples.z[examples.succeeded]), context_of(examples.outputs)
+        z, context = (
+            Cells(examples.z[examples.succeeded]),
+            _context(examples.encoding, examples.outputs),
+        )
         log_ratio = examples.log_ratio(z.x)
         learner = self.learner.sized(examples.planned, examples.effort)
         if np.ptp(log_ratio) == 0:
@@ -40,18 +39,24 @@ class NPE:
             pilot, _ = learner.sized(examples.planned, 0.3).learn(rng, z, context)
             importance = _importance(rng, examples, pilot, context, log_ratio)
             density, losses = learner.learn(rng, z, context, importance, pilot)
-
-        def target(x: np.ndarray) -> Target:
-            given = density, context_of(x[None])[0]
-            term, draw = Partial(_log_ratio, *given), Partial(_draw, *given)
-            if examples.space.has_factors:
-                return Target(examples.space, (term,), learned=True)
-            return Target(examples.space, (term,), draw, learned=True)
-
-        return Surrogate(target, losses)
+        return Surrogate(LearnedPosterior(examples.space, examples.encoding, density), losses)
 
     def __repr__(self) -> str:
         return "npe()"
+
+
+@dataclass(frozen=True, eq=False)
+class LearnedPosterior:
+    """What `npe` learns: the target for a flat vector of outputs."""
+
+    space: LatentSpace
+    encoding: Encoding
+    density: Density
+
+    def __call__(self, x: np.ndarray) -> Target:
+        given = self.density, _context(self.encoding, x[None])[0]
+        draw = None if self.space.has_factors else Partial(posterior_draws, *given)
+        return Target(self.space, (Partial(log_posterior_ratio, *given),), draw, learned=True)
 
 
 def npe(network: Network | None = None, members: int | None = None, **training: object) -> NPE:
@@ -60,6 +65,11 @@ def npe(network: Network | None = None, members: int | None = None, **training: 
     The arguments are those of `nle`.
     """
     return NPE(Learner.configured(network, members, training))
+
+
+def _context(encoding: Encoding, outputs: np.ndarray) -> np.ndarray:
+    x = encoding(outputs).x
+    return x if x.size else np.zeros((len(x), 1))
 
 
 def _importance(
@@ -83,12 +93,12 @@ def _draws_by_row(density: Density, rows: tuple[Array, Array]) -> Array:
     return jax.vmap(density.sample)(as_key(rows[0]), rows[1])
 
 
-def _draw(density: Density, context: Array, key: Array) -> Array:
+def posterior_draws(density: Density, context: Array, key: Array) -> Array:
     members = density.members
     return density.sample(jax.random.split(key, (members, DRAWS_PER_CALL // members)), context)
 
 
-def _log_ratio(density: Density, context: Array, space: LatentSpace, z: Array) -> Array:
+def log_posterior_ratio(density: Density, context: Array, space: LatentSpace, z: Array) -> Array:
     """The posterior over the prior, which is the likelihood up to a constant."""
     log_probs = density.log_probs(Cells(z), context)
     return jax.nn.logsumexp(log_probs) - np.log(len(log_probs)) - space.log_prior(z)

@@ -238,6 +238,12 @@ class Posterior:
 
         return pairs(self, **options)
 
+    def save(self, path: Any, *, overwrite: bool = False) -> None:
+        """Write one file for `sc.load`. An earlier save is kept beside it, unless `overwrite`."""
+        from sbi_core.archive import save
+
+        save(self, path, overwrite)
+
     def to_arviz(self) -> Any:
         """The draws, divergences and observation for ArviZ, which must be installed."""
         from sbi_core.posterior.export import to_arviz

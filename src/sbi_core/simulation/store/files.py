@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 from urllib.parse import quote
 
 import numpy as np
@@ -38,7 +38,7 @@ class Part(NamedTuple):
         import pyarrow.parquet as pq
 
         advice = "Delete it: its runs are then made again, and all others are kept."
-        with _reading(self.path, advice):
+        with reading(self.path, advice):
             with pq.ParquetFile(self.path, page_checksum_verification=True) as file:
                 table = file.read(columns, use_threads=False)
             arrays = {}
@@ -80,13 +80,19 @@ def append(folder: Path, runs: np.ndarray, columns: Mapping[str, np.ndarray]) ->
 
 
 def write(path: Path, data: Any) -> None:
-    """Replace a file in one step, once its bytes are on the disk."""
+    with replacing(path) as file:
+        file.write(data)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` in one step, once its bytes are on the disk."""
     draft = path.with_name(f".{path.name}.draft")
     with writing(path):
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             with draft.open("wb") as file:
-                file.write(data)
+                yield file
                 file.flush()
                 os.fsync(file.fileno())
             draft.replace(path)
@@ -103,7 +109,7 @@ def writing(path: Path) -> Iterator[None]:
     except OSError as error:
         raise StoreError(
             f"{path} could not be written: {error.strerror or error}. What was saved before is "
-            "intact. Make room or move the store, and call again."
+            "intact. Make room or use another place, and call again."
         ) from error
 
 
@@ -116,7 +122,7 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     path = folder / MANIFEST
     if not path.exists() and not (folder / COPIES / MANIFEST).exists():
         raise StoreError(f"{folder} is not a store: it has no {MANIFEST}.")
-    with _reading(path, _restore(folder, MANIFEST)):
+    with reading(path, _restore(folder, MANIFEST)):
         manifest = json.loads(path.read_bytes())
         kind, version = manifest["format"], int(manifest["version"])
     if kind != FORMAT:
@@ -126,7 +132,7 @@ def read_manifest(folder: Path) -> dict[str, Any]:
             f"{folder} has format version {version}, from a newer sbi-core. This one reads up to "
             f"version {VERSION}: upgrade it. The store is untouched."
         )
-    with _reading(path, _restore(folder, MANIFEST)):
+    with reading(path, _restore(folder, MANIFEST)):
         fields = ("identity", "rounds", "variables", "nodes", "columns", "fixed")
         return {field: manifest[field] for field in fields}
 
@@ -137,7 +143,7 @@ def write_arrays(folder: Path, name: str, arrays: Mapping[str, Any]) -> None:
 
 
 def read_arrays(folder: Path, name: str) -> dict[str, np.ndarray]:
-    with _reading(folder / name, _restore(folder, name)):
+    with reading(folder / name, _restore(folder, name)):
         return dict(np.load(io.BytesIO((folder / name).read_bytes()), allow_pickle=False))
 
 
@@ -162,12 +168,13 @@ def _restore(folder: Path, name: str) -> str:
 
 
 @contextmanager
-def _reading(path: Path, advice: str) -> Iterator[None]:
+def reading(path: Path, advice: str) -> Iterator[None]:
+    """Turn any failure to make sense of a file into an error that names it."""
     try:
         yield
     except PermissionError as error:
         raise StoreError(f"{path} cannot be read: {error.strerror}.") from error
-    except MemoryError:
+    except (MemoryError, SbiError):
         raise
     except Exception as error:
         raise StoreError(f"{path} is truncated or damaged ({error}). {advice}") from error
