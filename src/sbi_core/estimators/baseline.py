@@ -10,7 +10,7 @@ WIDE = 20
 
 
 class Baseline(NamedTuple):
-    """Each column of `x` regressed on the context and on the earlier columns.
+    """Each column of `x` regressed on the context and, if `chained`, on the earlier columns.
 
     The map from `x` to its scaled residual is triangular, so it takes cells to cells.
     """
@@ -22,7 +22,7 @@ class Baseline(NamedTuple):
     unmixing: Any
 
     @staticmethod
-    def fit(x: np.ndarray, context: np.ndarray) -> tuple["Baseline", Any]:
+    def fit(x: np.ndarray, context: np.ndarray, chained: bool = True) -> tuple["Baseline", Any]:
         """Ridge regressions, each with the penalty that best predicts a fifth of the rows.
 
         A wide regression fits its own rows better than it will fit new ones. The second result
@@ -36,15 +36,18 @@ class Baseline(NamedTuple):
         def errors(filters: np.ndarray, gram: np.ndarray) -> np.ndarray:
             return np.sum(filters * (gram @ filters), axis=0)
 
-        scores = [errors(_filters(whole - held_out, first, p), held_out) for p in PENALTIES]
+        scores = [
+            errors(_filters(whole - held_out, first, p, chained), held_out) for p in PENALTIES
+        ]
         chosen = np.argmin(scores, axis=0)
         filters: Any = sum(
-            _filters(whole, first, PENALTIES[i]) * (chosen == i) for i in set(chosen)
+            _filters(whole, first, PENALTIES[i], chained) * (chosen == i) for i in set(chosen)
         )
         inflation: Any = 1.0
         if first > WIDE:
             leverage = sum(
-                _leverage(joint, whole, first, PENALTIES[i]) * (chosen == i) for i in set(chosen)
+                _leverage(joint, whole, first, PENALTIES[i], chained) * (chosen == i)
+                for i in set(chosen)
             )
             inflation = 1 / np.maximum(1 - leverage, 0.01)
         scale = np.sqrt(((joint @ filters * inflation) ** 2).sum(0).clip(1e-12))
@@ -61,16 +64,22 @@ class Baseline(NamedTuple):
         return (residual * self.scale + context @ self.on_context + self.intercept) @ self.unmixing
 
 
-def _filters(gram: np.ndarray, first: int, penalty: float) -> Any:
+def _filters(gram: np.ndarray, first: int, penalty: float, chained: bool) -> Any:
     """For each column from `first` on, the combination of columns that is its residual."""
     root = _root(gram, penalty)
+    if not chained:
+        slopes = scipy.linalg.solve_triangular(root[:first, :first], root[:first, first:])
+        return np.vstack([-slopes, np.eye(len(gram) - first)])
     return scipy.linalg.solve_triangular(root, np.diag(root.diagonal())[:, first:])
 
 
-def _leverage(joint: np.ndarray, gram: np.ndarray, first: int, penalty: float) -> Any:
+def _leverage(
+    joint: np.ndarray, gram: np.ndarray, first: int, penalty: float, chained: bool
+) -> Any:
     """Each row's weight in its own prediction, for each column from `first` on."""
     squares = scipy.linalg.solve_triangular(_root(gram, penalty), joint.T, trans="T").T ** 2
-    return squares[:, : first - 1].sum(1, keepdims=True) + squares[:, first - 1 : -1].cumsum(1)
+    earlier = squares[:, first:].cumsum(1) - squares[:, first:]
+    return squares[:, :first].sum(1, keepdims=True) + chained * earlier
 
 
 def _root(gram: np.ndarray, penalty: float) -> Any:

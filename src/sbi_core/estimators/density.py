@@ -91,6 +91,7 @@ class Learner:
     members: int
     training: Training
     brief_first: bool = False
+    chained: bool = True
 
     def __post_init__(self) -> None:
         require_count("members", self.members, least=0, most=100)
@@ -118,7 +119,7 @@ class Learner:
         """
         count = len(context)
         importance = np.ones(count) if importance is None else importance
-        baseline, inflation = Baseline.fit(cells.x, context)
+        baseline, inflation = Baseline.fit(cells.x, context, self.chained)
         objective = NegativeLogDensity(self.network(cells.x.shape[1]))
         residuals, context = _example(baseline, cells, context)
         residuals = residuals._replace(x=np.float32(inflation) * residuals.x)

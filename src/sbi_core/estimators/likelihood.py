@@ -10,6 +10,7 @@ from jax.tree_util import Partial
 from numpy.random import Generator
 
 from sbi_core.errors import ModelError
+from sbi_core.estimators.chaining import with_best_chaining
 from sbi_core.estimators.density import Density, Learner, Network
 from sbi_core.estimators.encoding import UNBOUNDED, Cells, Encoding
 from sbi_core.estimators.estimator import Examples, Surrogate
@@ -40,6 +41,7 @@ class NLE:
         density, chance, losses = None, None, list[Losses]()
         if cells.x.size:
             learner = self.learner.sized(examples.planned, examples.effort)
+            learner = with_best_chaining(learner, cells, context[examples.succeeded])
             density, losses = learner.learn(rng, cells, context[examples.succeeded])
         if not examples.succeeded.all():
             # Without this term, parameters that mostly fail would look as good as any others.
