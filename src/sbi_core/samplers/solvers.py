@@ -89,22 +89,25 @@ def biconjugate_gradient(
     >>> print(biconjugate_gradient(matrix.dot, np.ones(2), tolerance=1e-9, most_steps=9).x)
     [0.375 0.25 ]
     """
-    xp = rhs.__array_namespace__()
+    # With inner products weighted by the preconditioner, a nearly symmetric system converges
+    # as steadily as under conjugate gradients.
+    xp, shadow = rhs.__array_namespace__(), preconditioner(rhs)
 
     def advance(search: _Search) -> _Search:
         x, remainder, direction, alignment, steps = search
         image = product(stride := preconditioner(direction))
-        length = alignment / dot(rhs, image)
+        length = alignment / dot(shadow, image)
         halfway = remainder - length * image
         echo = product(correction := preconditioner(halfway))
-        weight = dot(echo, halfway) / xp.maximum(dot(echo, echo), xp.finfo(rhs.dtype).tiny)
+        square = xp.maximum(dot(echo, preconditioner(echo)), xp.finfo(rhs.dtype).tiny)
+        weight = dot(echo, correction) / square
         remainder = halfway - weight * echo
-        aligned = dot(rhs, remainder)
+        aligned = dot(shadow, remainder)
         direction = remainder + aligned / alignment * length / weight * (direction - weight * image)
         x = x + length * stride + weight * correction
         return _Search(x, remainder, direction, aligned, steps + 1)
 
-    first = _Search(xp.zeros_like(rhs), rhs, rhs, dot(rhs, rhs), xp.asarray(0))
+    first = _Search(xp.zeros_like(rhs), rhs, rhs, dot(shadow, rhs), xp.asarray(0))
     return _iterate(advance, first, tolerance, most_steps)
 
 

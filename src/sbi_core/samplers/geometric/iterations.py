@@ -45,7 +45,7 @@ def iterate(
 
     def enough(fall: np.ndarray) -> np.ndarray:
         # The offsets change once the centre has moved, so a long move need not be precise.
-        return np.clip(fall / 30, tolerance**2 / 20 + 1e-12, max(1, space.size / 100))
+        return np.clip(fall / 30, tolerance**2 / 2 + 1e-12, max(1, space.size / 100))
 
     with progress("Fitting", len(stages)) as bar:
         for index, stage in enumerate(stages):
@@ -79,7 +79,7 @@ def warm_up(algebra: Algebra, centre: np.ndarray, seed: int) -> np.ndarray:
     few = tuple(s.name for s in space.slots if GLOBAL_RATIO * math.prod(s.shape) < space.size)
     if not few or entries(space, few).mean() > 0.5:
         return centre
-    return iterate(algebra, centre, seed, [Stage(1, few)] * WARM_UPS, False, 0.1)[0].centre
+    return iterate(algebra, centre, seed, [Stage(1, few)] * WARM_UPS, False, 0.2)[0].centre
 
 
 def descend(

@@ -24,16 +24,16 @@ from sbi_core.samplers.geometric.geometry import coordinates, energy
 from sbi_core.samplers.geometric.newton import Direct, Directions, Minimum, minimise
 from sbi_core.samplers.solvers import Solve, biconjugate_gradient, conjugate_gradient, dot
 
-MISS, FINAL_MISS, MISS_PER_LATENT = 1.0, 0.05, 0.01
+MISS, FINAL_MISS, MISS_PER_LATENT = 2.5, 0.3, 0.02
 """A draw's largest residual. As M ≥ I, that bounds its error in any direction, in sds."""
-FORCING = 0.02
+FORCING = 0.05
 """The relative residual of a Newton step's linear system, while the model still looks curved."""
 MOST_BENDS = 25
 BOLD_BENDS = 15
 PROBES = 16
 RACES = 2
 CHUNK_BYTES = 1e9
-LEAST_FOR_THREADS = 10_000
+LEAST_FOR_THREADS = 50_000
 
 
 class Frame(NamedTuple):
@@ -135,7 +135,7 @@ class MatrixFree:
 
     def _map(self, function: Callable[[Any], Any], items: Any) -> Iterable[Any]:
         """Map over all cores, a chunk at a time, if the items are large enough to repay that."""
-        if self.target.space.size < LEAST_FOR_THREADS:
+        if self.target.space.size * min(len(items), 8) < LEAST_FOR_THREADS:
             yield from map(function, items)
             return
         chunk = self.chunk or 8
@@ -164,7 +164,8 @@ class MatrixFree:
         """Estimate M's diagonal. It spoils a metric of low rank, so it must first win a race."""
         racing = self._races < RACES
         if racing or self._scaling_helps:
-            probes = self._map(metric.evidence_noise, rng.spawn(PROBES))
+            whole = metric._replace(sampled=np.ones_like(metric.sampled))
+            probes = self._map(whole.evidence_noise, rng.spawn(PROBES))
             self._diagonal = 1 + sum(probe**2 for probe in probes) / PROBES
         if racing:
             start = rng.standard_normal(len(metric.centre)) * metric.sampled
