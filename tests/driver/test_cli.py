@@ -73,8 +73,8 @@ def test_the_draws_outlive_an_interrupted_check(problem, capsys, monkeypatch):
     monkeypatch.setattr(sc, "check", interrupt)
     assert main([*RUN, "--draws", "2000"]) == 130
     printed = capsys.readouterr()
-    assert printed.err == "sbi-core: Interrupted.\n"
-    assert "Wrote draws.csv, summary.csv to results." in printed.out
+    assert printed.err.startswith("sbi-core: Interrupted.")
+    assert "Wrote draws.csv, summary.csv, evidence.csv, posterior.sbi to results." in printed.out
     assert pd.read_csv("results/draws.csv").t.mean() == pytest.approx(1, abs=0.1)
 
 
@@ -97,6 +97,7 @@ def test_a_simulator_that_uses_a_neighbour_runs_on_workers(problem):
         ("raise SystemExit(0)", [], "problem.py, line 2: SystemExit"),
         (model_with("return t"), ["--observed", "lost.csv"], "lost.csv: No such file"),
         (model_with("return t"), ["--simulations", "50", "--check", "40"], "leaves 10 for the fit"),
+        (model_with("return t"), ["--sampler", "mgvi"], "needs a known likelihood"),
         (model_with("return [t, t, t]"), [], "'y' has shape (2,)"),
         (model_with("raise SystemExit"), ["--out", "data.csv/x"], "cannot serve as a folder"),
     ],
@@ -109,7 +110,10 @@ def test_a_users_mistake_is_one_line(problem, capsys, source, options, message):
     assert message in line
 
 
-@pytest.mark.parametrize("option", ["--workers=0", "--seed=-1", "--draws=many", "--method=abc"])
+@pytest.mark.parametrize(
+    "option",
+    ["--workers=0", "--seed=-1", "--draws=many", "--method=abc", "--timeout=0", "--runs=."],
+)
 def test_a_bad_option_is_named(capsys, option):
     with pytest.raises(SystemExit, match="2"):
         main([*RUN, option])

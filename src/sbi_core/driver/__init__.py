@@ -1,1 +1,1 @@
-"""What `sbi-core run` does: load a problem, read its data, infer, and write the results."""
+"""What the `sbi-core` command does: load a problem, read its data, infer, and write results."""

@@ -2,6 +2,7 @@
 
 import zipfile
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,8 +11,12 @@ import numpy as np
 from sbi_core.errors import ObservationError, SbiError, SimulationError, quoted
 from sbi_core.joint import Model
 from sbi_core.simulation.delimited import Delimited, Names
+from sbi_core.simulation.executors import Workers
+from sbi_core.simulation.forward import simulate
+from sbi_core.simulation.offline import offline_outputs
 
 MOST_PROBES = 50
+Shapes = Mapping[str, tuple[int, ...]]
 
 
 class Contents(NamedTuple):
@@ -30,11 +35,20 @@ class Observed(NamedTuple):
     runs: int
 
 
-def bind(model: Model, path: Path) -> Observed:
+def bind(
+    model: Model,
+    path: Path | None,
+    shapes: Shapes | None = None,
+    workers: Workers | None = None,
+    data_needed: bool = True,
+) -> Observed:
     """Bind the columns of a table, or the arrays of an `.npz` file, that the model has names for.
 
-    The simulator is run only to learn the keys of a dict, or whether one row is a scalar.
+    The simulator is run only to learn the keys of a dict, or whether one row is a scalar, and
+    not if `shapes` say so already. Unless `data_needed`, the file may hold only inputs.
     """
+    if path is None:
+        return Observed(model, [], 0)
     graph = model.graph
     known = [*graph.vertices, *graph.inputs]
     # A column of times `t` must not fix a parameter `T`, nor replace an argument's default.
@@ -50,7 +64,9 @@ def bind(model: Model, path: Path) -> Observed:
     _require_inputs(model, path, contents)
 
     unmatched = contents.ignored and set(graph.simulators) - contents.arrays.keys()
-    shapes, runs = _shapes(model) if unmatched or contents.one_row else ({}, 0)
+    runs = 0
+    if shapes is None:
+        shapes, runs = _shapes(model, workers) if unmatched or contents.one_row else ({}, 0)
     if keys := [name for name in shapes if name not in known]:
         contents = _read(path, Names([*known, *keys], strict))
     outputs = {
@@ -60,7 +76,7 @@ def bind(model: Model, path: Path) -> Observed:
     }
     bound = model.observing(outputs)
     expected = keys or model.roles.outputs
-    if not bound.roles.observed and not bound.roles.factors:
+    if (data_needed or not inputs) and not bound.roles.observed and not bound.roles.factors:
         raise ObservationError(
             f"{path} has no column for {quoted(expected)}. Its header must name what was "
             f"observed, but has {quoted([*contents.arrays, *contents.ignored])}."
@@ -107,14 +123,17 @@ def _require_inputs(model: Model, path: Path, contents: Contents) -> None:
         )
 
 
-def _shapes(model: Model) -> tuple[Mapping[str, tuple[int, ...]], int]:
+def _shapes(model: Model, workers: Workers | None) -> tuple[Shapes, int]:
     """`model.shapes`, and how many runs of the budget it took: one that fails shows none."""
     if not model.graph.simulators:
         return model.shapes, 0
+    if offline := offline_outputs(model.graph):  # It cannot be run, so one row is a scalar.
+        return {key: () for keys in offline.values() for key in keys}, 0
+    once = workers and replace(workers, retries=0)
     for runs in range(1, MOST_PROBES + 1):
         try:
-            sites = model.trace(runs).items()
-            return {name: site.value.shape for name, site in sites if site.value is not None}, runs
+            data = simulate(runs, model, 1, workers=once)
+            return {name: data[name].shape[1:] for name in data}, runs
         except SimulationError as error:
             failure = error
     raise failure

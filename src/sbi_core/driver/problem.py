@@ -11,8 +11,10 @@ from sbi_core.errors import ModelError
 from sbi_core.joint import Model
 
 
-def load(path: Path) -> Model:
+def load(path: Path | None) -> Model:
     """Run a Python file, which may import its neighbours, and return its `model`."""
+    if path is None:
+        raise ModelError("There is no problem file yet. Name one after the command.")
     source, file = path.read_bytes(), path.resolve()
     free = file.stem.isidentifier() and file.stem not in sys.modules
     module = ModuleType(file.stem if free else "sbi_core_problem")

@@ -1,96 +1,102 @@
 """The `run` command: from a problem file and data to a folder of results."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import sbi_core as sc
-from sbi_core.driver.folder import Folder
-from sbi_core.driver.observations import Observed, bind
+from sbi_core.driver import choices, results
+from sbi_core.driver.folder import held
+from sbi_core.driver.observations import bind
 from sbi_core.driver.problem import load
+from sbi_core.driver.results import say
+from sbi_core.driver.settings import SIMULATIONS, Settings
+from sbi_core.driver.status import outcomes
+from sbi_core.driver.stores import Work, suited
+from sbi_core.driver.workers import workers_of
 from sbi_core.errors import SbiError
 from sbi_core.estimators.fitted import FEWEST_RUNS
-from sbi_core.report import page, tables
-
-MOST_FOR_CHECKS = 300
-
-
-@dataclass(frozen=True)
-class Settings:
-    """The options of `sbi-core run`."""
-
-    problem: Path
-    observed: Path | None
-    simulations: int
-    out: Path
-    seed: int
-    workers: int
-    method: str
-    rounds: int | None
-    draws: int
-    extrapolate: bool
-    check: int | None
 
 
 def run(settings: Settings) -> None:
-    """Infer, check and write. The draws are saved first, so that no later fault loses them."""
+    """Infer, check and write, and go on from whatever runs of this work the folder holds."""
     model = load(settings.problem)
-    bound, notices, probes = (
-        bind(model, settings.observed) if settings.observed else Observed(model, [], 0)
-    )
-    if not bound.roles.observed and not bound.roles.factors:
-        raise SbiError("The model has no data. Name a file of them with --observed.")
-    fitting, checking = _divide(settings, probes)
-    folder = Folder(settings.out)
-    _say(*notices)
-
-    posterior = _infer(settings, bound, fitting)
-    folder.write("draws.csv", tables.draws_csv(posterior).encode())
-    folder.write("summary.csv", tables.summary_csv(posterior).encode())
-    if folder.earlier:
-        _say(f"Moved the earlier results to {folder.earlier}.")
-    _say("", repr(posterior), "")
-    try:
-        report = sc.check(settings.seed + 1, posterior, checking, workers=settings.workers)
-        spent = _spending(settings, posterior, report, probes)
-        _say(spent, "", repr(report), "")
-        images = {name: figure.png() for name, figure in sc.plot.of_report(report).items()}
-        for name in ("pairs", "losses"):
-            if name in images:
-                folder.write(f"{name}.png", images[name])
-        shown = asdict(settings) | {"check": checking}
-        html = page.render(report, images, shown, [*notices, spent])
-        folder.write("report.html", html.encode())
-    finally:
-        _say(f"Wrote {', '.join(folder.written)} to {folder.path}.")
+    with workers_of(settings) as workers:
+        bound, notices, probes = bind(model, settings.observed, workers=workers)
+        choices.require_data(bound)
+        learned = not choices.has_likelihood(bound) or _chosen(settings)
+        sampler = choices.sampler(settings, learned)
+        checking = choices.runs_for_checks(settings, bound)
+        fitting = _runs_for_fit(settings, checking, probes) if learned else 0
+        with held(settings.out) as folder, results.listing(folder):
+            store, remarks = _store(settings, bound) if learned else (None, [])
+            say(*notices, *remarks)
+            path = store and Path(store.path)
+            results.remember(folder, settings, path)
+            with results.working(folder, "run"):
+                if learned:
+                    posterior = _learn(settings, bound, sampler, fitting, store, workers)
+                else:
+                    posterior = sc.sample(settings.seed, bound, sampler, settings.draws)
+                results.write_posterior(folder, posterior)
+                if posterior.fitted:
+                    results.write_fit(folder, posterior.fitted)
+                report = sc.check(settings.seed + 1, posterior, checking, workers=workers)
+                say(spent := _spending(settings, posterior, report, probes), "")
+                shown = replace(settings, check=checking, runs=path and path.name)
+                results.write_report(folder, report, shown, [*notices, spent])
 
 
-def _divide(settings: Settings, probes: int) -> tuple[int, int]:
-    """The simulations for the fit and for the checks."""
-    total = settings.simulations
-    checking = min(MOST_FOR_CHECKS, total // 10) if settings.check is None else settings.check
+def _chosen(settings: Settings) -> bool:
+    return settings.method != "auto" or settings.rounds is not None
+
+
+def _runs_for_fit(settings: Settings, checking: int, probes: int) -> int:
+    total = settings.simulations or SIMULATIONS
     fitting, least = total - checking - probes, FEWEST_RUNS * (settings.rounds or 1)
     if fitting < least:
         raise SbiError(
             f"--simulations {total} leaves {max(fitting, 0)} for the fit after {checking} for "
             f"--check, but it needs at least {least}."
         )
-    return fitting, checking
+    return fitting
 
 
-def _infer(settings: Settings, bound: sc.Model, simulations: int) -> sc.Posterior:
-    options: dict[str, Any] = {
-        "simulations": simulations,
-        "draws": settings.draws,
-        "workers": settings.workers,
-        "extrapolate": settings.extrapolate,
-    }
-    if settings.method != "auto":
-        options["estimator"] = {"npe": sc.npe, "nle": sc.nle}[settings.method]()
-    if settings.rounds:
-        options["rounds"] = settings.rounds
-    chosen = settings.method != "auto" or settings.rounds
-    return (sc.run_sequential if chosen else sc.infer)(settings.seed, bound, **options)
+def _store(settings: Settings, bound: sc.Model) -> tuple[sc.Store | None, list[str]]:
+    try:
+        work = Work.of(settings, bound, in_rounds=settings.rounds != 1)
+    except sc.StoreError as error:  # The model has no identity, so no store could resume it.
+        return None, [f"These runs cannot be resumed: {error}"]
+    path, notices = suited(work)
+    if not notices and work.resumes(path) and (finished := outcomes(path)[0].sum()):
+        notices = [f"Going on from the {finished:,} runs in {path}."]
+    return work.store(path), notices
+
+
+def _learn(
+    settings: Settings,
+    bound: sc.Model,
+    sampler: Any,
+    simulations: int,
+    store: sc.Store | None,
+    workers: sc.Workers | None,
+) -> sc.Posterior:
+    """The sampler has no say in the rounds, so that the stored runs do not depend on it."""
+    seed, estimator = settings.seed, choices.estimator(settings)
+    drawing: dict[str, Any] = {"draws": settings.draws, "extrapolate": settings.extrapolate}
+    if settings.rounds == 1:  # A larger budget must lengthen this round, and not add a steered one.
+        data = sc.simulate(seed, bound, simulations, store, workers)
+        return sc.sample(seed, sc.fit(seed, bound, data, estimator or sc.nle()), sampler, **drawing)
+    options = {"simulations": simulations, "store": store, "workers": workers, **drawing}
+    if _chosen(settings):
+        options |= {"rounds": settings.rounds} if settings.rounds else {}
+        posterior = sc.run_sequential(seed, bound, estimator, **options)
+    else:
+        posterior = sc.infer(seed, bound, **options)
+    if sampler and posterior.fitted:
+        again = sc.sample(seed, posterior.fitted, sampler, **drawing)
+        return replace(again, rounds=posterior.rounds)
+    return posterior
 
 
 def _spending(settings: Settings, posterior: sc.Posterior, report: sc.Report, probes: int) -> str:
@@ -99,10 +105,7 @@ def _spending(settings: Settings, posterior: sc.Posterior, report: sc.Report, pr
         "for the fit": len(posterior.fitted.data) if posterior.fitted else 0,
         "for the checks": report.simulations,
     }
-    parts = ", ".join(f"{count:,} {purpose}" for purpose, count in runs.items() if count)
-    return f"Simulations, of a budget of {settings.simulations:,}: {parts or 'none'}."
-
-
-def _say(*lines: str) -> None:
-    for line in lines:
-        print(line, flush=True)
+    parts = ", ".join(f"{count:,} {purpose}" for purpose, count in runs.items() if count) or "none"
+    if not posterior.fitted:
+        return f"The likelihood is known, so nothing was learned. Simulations: {parts}."
+    return f"Simulations, of a budget of {settings.simulations or SIMULATIONS:,}: {parts}."

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import jinja2
 
 from sbi_core.posterior.posterior import readable
+from sbi_core.report.tables import evidence
 
 if TYPE_CHECKING:
     from sbi_core.diagnostics.verdict import Report
@@ -31,7 +32,7 @@ def render(
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters["readable"] = readable
+    environment.filters |= {"readable": readable, "evidence": evidence}
     return environment.get_template("page.html").render(
         report=report,
         most_rows=MOST_ROWS,

@@ -24,6 +24,20 @@ def summary_csv(posterior: Posterior) -> str:
     return summary.to_csv(index_label="name", na_rep="nan", lineterminator="\n")
 
 
+def evidence_csv(posterior: Posterior) -> str:
+    """One row, with the log evidence and its standard error."""
+    row = {name: [getattr(posterior, name)] for name in ("log_evidence", "log_evidence_error")}
+    return pd.DataFrame(row).to_csv(index=False, na_rep="nan", lineterminator="\n")
+
+
+def evidence(posterior: Posterior) -> str | None:
+    """The log evidence in a sentence, if the posterior has one."""
+    if posterior.log_evidence is None:
+        return None
+    error = posterior.log_evidence_error
+    return f"Log evidence {posterior.log_evidence:.3f}{'' if error is None else f' ± {error:.3f}'}."
+
+
 def as_text(label: str) -> str:
     """A label that no spreadsheet takes for a formula.
 
