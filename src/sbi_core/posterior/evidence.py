@@ -45,10 +45,9 @@ def bayes_factor(first: Posterior, second: Posterior) -> BayesFactor:
     Sample each with its own seed, by `importance()`, `smc()` or `nested()`.
     """
     (one, one_error), (other, other_error) = _evidence(first, "first"), _evidence(second, "second")
-    data = [_observed(first), _observed(second)]
     # A factor hides its data, so nothing can be compared.
     hidden = first.target.space.has_factors or second.target.space.has_factors
-    if not hidden and not np.array_equal(*data):
+    if not hidden and not np.array_equal(_observed(first), _observed(second)):
         raise ObservationError(
             "A Bayes factor compares models of the same data, but the observed values differ."
         )

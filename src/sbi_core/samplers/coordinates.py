@@ -35,9 +35,14 @@ class Centring(NamedTuple):
 
     @staticmethod
     def none(space: LatentSpace) -> "Centring | None":
-        """The identity, if any prior depends on another free variable."""
+        """The identity, if there is anything to centre."""
+
+        def centred(z: Array) -> list[Array]:
+            return [z for item in space.trace(z).priors.items() if _can_centre(space, *item)]
+
+        zeros = np.zeros(space.size)
         nested = space.graph.below(space.names) & set(space.names)
-        return Centring(np.zeros(space.size), np.zeros(space.size)) if nested else None
+        return Centring(zeros, zeros) if nested and jax.eval_shape(centred, zeros) else None
 
     def frame(self, loc: Any, scale: Any) -> tuple[Any, Any]:
         """The `shift` and `width` for which `z = shift + width * v`, under these priors."""
@@ -177,9 +182,13 @@ def _solve(root: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return np.linalg.solve(root, rows.T).T if root.ndim == 2 else rows / root
 
 
-def _loc_and_scale(space: LatentSpace, name: str, prior: Distribution) -> tuple[Any, Any]:
+def _can_centre(space: LatentSpace, name: str, prior: Distribution) -> bool:
+    return isinstance(prior, Normal | LogNormal) and name in space.graph.below(space.names)
+
+
+def _loc_and_scale(space: LatentSpace, name: str, prior: Any) -> tuple[Any, Any]:
     """Zeros for a prior that is not centred."""
-    if isinstance(prior, Normal | LogNormal) and name in space.graph.below(space.names):
+    if _can_centre(space, name, prior):
         return jnp.broadcast_to(prior.loc, prior.shape), jnp.broadcast_to(prior.scale, prior.shape)
     return np.zeros(prior.latent_shape), np.zeros(prior.latent_shape)
 

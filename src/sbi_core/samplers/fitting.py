@@ -49,7 +49,9 @@ def fit(rng: Generator, z: np.ndarray, weights: Weights, previous: Fit | None = 
     knots, (rows, counts) = _knots(z[chosen]), np.unique(chosen, return_counts=True)
     z, mass = z[rows], counts * ess / counts.sum()
     most = int(np.clip(ess / (each + 10), 1, MOST_COMPONENTS))
-    starts = [_clusters(rng, z, mass, count) for count in sorted({1, rng.integers(most) + 1, most})]
+    starts = [
+        _clusters(rng, z, mass, count) for count in sorted({1, int(rng.integers(most)) + 1, most})
+    ]
     if previous is not None:
         starts.append(softmax(previous.log_joint(z).T, axis=0))
     fits: list[tuple[Fit, int]] = []

@@ -35,9 +35,8 @@ class NUTSKernel:
         metric = jnp.ones_like(start)
         nuts = blackjax.nuts(log_density, step_size, metric, max_num_doublings=self.max_depth)
         state, info = nuts.step(key, nuts.init(start))
-        return Transition(
-            *state, info.acceptance_rate, info.is_divergent, info.num_integration_steps
-        )
+        outcome = info.acceptance_rate, info.is_divergent, info.num_integration_steps
+        return Transition(state.position, state.logdensity, state.logdensity_grad, *outcome)
 
 
 @dataclass(frozen=True)
@@ -53,7 +52,7 @@ class SliceKernel:
         sweep = coordinate_slice(log_density, initial_widths=3.0, interval=stepping_out)
         state, info = sweep.step(key, sweep.init(start))
         evaluations = info.num_expansions + info.num_shrink + 2 * len(start)
-        return Transition(*state, None, 1.0, False, evaluations)
+        return Transition(state.position, state.logdensity, None, 1.0, False, evaluations)
 
 
 @dataclass(frozen=True)
