@@ -36,6 +36,7 @@ class Model:
     p(mean) p(y | mean)
       mean ~ Normal(loc=0, scale=1)
       y    ~ a function of mean, given 0.3
+    Free: mean
     >>> round(model.log_prob(mean=0.0, y=0.3), 4)
     -1.3247
     """

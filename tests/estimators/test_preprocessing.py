@@ -6,7 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sbi_core.estimators.baseline import Baseline
-from sbi_core.estimators.encoding import Encoding
+from sbi_core.estimators.chaining import with_best_chaining
+from sbi_core.estimators.density import Learner
+from sbi_core.estimators.encoding import Cells, Encoding
 from sbi_core.estimators.scaling import Scaling
 
 RNG = np.random.default_rng(0)
@@ -64,3 +66,12 @@ def test_the_baseline_whitens_and_inverts():
     residual = baseline.residual(x, context)
     np.testing.assert_allclose(np.cov(np.hstack([residual, context]).T), np.eye(5), atol=0.06)
     np.testing.assert_allclose(baseline.restore(residual, context), x)
+
+
+@pytest.mark.parametrize(("shared_noise", "chained"), [(3.0, True), (0.0, False)])
+def test_outputs_are_chained_only_for_correlated_noise(shared_noise, chained):
+    rng = np.random.default_rng(0)
+    t, shared, own = rng.normal(size=(1000, 1)), rng.normal(size=(1000, 1)), (1000, 4)
+    x = t + shared_noise * shared + rng.normal(0, 0.1, own)
+    learner = Learner.configured(None, None, {}).sized(1000)
+    assert with_best_chaining(learner, Cells(x), t).chained == chained

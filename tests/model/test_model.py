@@ -109,8 +109,10 @@ def test_printing():
         "  line  = a function of slope, x\n"
         "  noise ~ HalfNormal(scale=1) [m], given 0.5\n"
         "  y     ~ a function of line, noise, given an array of shape (5,)\n"
-        "  x given an array of shape (5,)"
+        "  x given an array of shape (5,)\n"
+        "Free: slope"
     )
+    assert str(sc.Model(t=sc.Normal(0, 1, shape=(2, 3)))).endswith("Free: t (2, 3)")
     assert "a function of slope, x" in str(regression())
     assert "run ~ a simulator of t" in outbreak()._repr_html_()
 

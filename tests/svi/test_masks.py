@@ -68,3 +68,11 @@ def test_a_mask_that_cannot_be_honoured_is_refused(nodes, name, mask, message):
     model = sc.Model(t=sc.Normal(0, 1), y=FAMILIES["real"][0], **nodes).given(x=X)
     with pytest.raises(sc.ObservationError, match=message):
         model.given(**{name: sc.masked(with_gaps(X), mask)})
+
+
+def test_the_verdict_passes_over_masked_entries():
+    model = sc.Model(t=sc.Normal(0, 1), y=lambda t: sc.Normal(t * X, 1))
+    posterior = sc.sample(0, model.given(y=sc.masked(with_gaps(X))), draws=2000)
+    report = sc.check(1, posterior, simulations=150)
+    assert report.ok
+    assert "posterior predictive" not in report.verdict

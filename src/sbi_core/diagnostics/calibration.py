@@ -93,7 +93,7 @@ class Calibration:
         to give its null distribution.
         """
         scaling = Scaling.fit(self.outputs)
-        distances = ((scaling(self.outputs) - scaling(observation)) ** 2).sum(1)
+        distances = np.nansum((scaling(self.outputs) - scaling(observation)) ** 2, axis=1)
         reach = min(len(distances) // 2, MOST_STRINGENT // 2)
         weights = np.maximum(1 - distances.argsort().argsort() / reach, 0)
         near, rng = weights > 0, np.random.default_rng(0)

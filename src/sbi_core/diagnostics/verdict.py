@@ -196,8 +196,10 @@ def _predictive(
     outputs = table(data.values, names)[~data.failed_in(names)]
     if len(outputs) < 20:
         return data, Finding(check, "not checked", f"Only {len(outputs)} of {runs} runs succeeded.")
-    reference = Reference(column_names(data.values, names), outputs, Scaling.fit(outputs), False)
-    missed = reference.judge(observation).atypical
+    present = np.flatnonzero(~np.isnan(observation))  # Masked entries are NaN.
+    columns, outputs = np.take(column_names(data.values, names), present), outputs[:, present]
+    reference = Reference(columns.tolist(), outputs, Scaling.fit(outputs), False)
+    missed = reference.judge(observation[present]).atypical
     return data, Finding.judged(
         check,
         (missed and f"Runs from the posterior do not reproduce the observed {quoted(missed)}.")

@@ -1,4 +1,4 @@
-"""A model as text: its factorisation, then one line per node."""
+"""A model as text: its factorisation, one line per node, and its free variables."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -14,7 +14,9 @@ from sbi_core.model.roles import Roles
 
 def describe(graph: Graph, bound: Mapping[str, Any]) -> str:
     """The text of a model. It runs no simulator, and works before the inputs are bound."""
-    derived, width = _derived(graph, bound), max(map(len, graph.vertices))
+    roles, width = _roles(graph, bound), max(map(len, graph.vertices))
+    random = {*roles.slots, *roles.factors, *roles.simulated} if roles else graph.vertices.keys()
+    derived = graph.vertices.keys() - random
     factors, lines = [], []
     for name, vertex in graph.vertices.items():
         parents = ", ".join(p for p in vertex.parents if p in bound or p not in vertex.optional)
@@ -26,15 +28,17 @@ def describe(graph: Graph, bound: Mapping[str, Any]) -> str:
         line += f", given {_brief(bound[name])}" if name in bound else ""
         lines.append(line)
     lines += [f"  {n} given {_brief(v)}" for n, v in bound.items() if n not in graph.vertices]
+    shapes = roles.shapes if roles else {}
+    if free := [f"{n} {shape or ''}".strip() for n, shape in shapes.items() if n not in bound]:
+        lines.append(f"Free: {', '.join(free)}")
     return "\n".join([" ".join(factors), *lines])
 
 
-def _derived(graph: Graph, bound: Mapping[str, Any]) -> set[str]:
+def _roles(graph: Graph, bound: Mapping[str, Any]) -> Roles | None:
     try:
-        roles = Roles(graph, bound)
+        return Roles(graph, bound)
     except SbiError:
-        return set()
-    return graph.vertices.keys() - {*roles.slots, *roles.factors, *roles.simulated}
+        return None
 
 
 def _rule(vertex: Vertex) -> str:

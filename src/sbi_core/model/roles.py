@@ -23,6 +23,7 @@ class Roles:
 
     Attributes:
         slots: the random variables that no simulator feeds.
+        shapes: the shape of each of those, which may differ from that of its latent.
         factors: the factors that no simulator feeds.
         simulated: the simulators and their descendants.
         observed: the bound names that say something about a free variable. Simulation draws
@@ -40,6 +41,7 @@ class Roles:
         self.present = {name: mask.present for name, mask in masks.items()}
         self.simulated = graph.below(graph.simulators) | set(graph.simulators)
         self.slots: dict[str, Slot] = {}
+        self.shapes: dict[str, tuple[int, ...]] = {}
         self.factors: list[str] = []
         float64(jax.eval_shape)(self._survey, Arguments.of(self._passed(self._analytic)))
 
@@ -150,6 +152,7 @@ class Roles:
                 self.slots[name] = Slot(
                     name, result.latent_shape, result.standard, result.proper, result.discrete
                 )
+                self.shapes[name] = result.shape
                 if name in self.present:
                     _require_whole_events(name, self.present[name], result.event_ndim)
                 kind = int if result.discrete else float
