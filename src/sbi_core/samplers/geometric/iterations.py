@@ -16,7 +16,7 @@ from sbi_core.samplers.solvers import dot
 
 MOST_STEPS = 100
 MOST_HALVINGS = 30
-WARM_UPS = 15
+WARM_UPS = 4
 GLOBAL_RATIO = 10
 
 
