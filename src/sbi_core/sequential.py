@@ -8,6 +8,7 @@ import numpy as np
 from numpy.random import Generator
 
 from sbi_core.errors import ObservationError, require_count
+from sbi_core.estimators.course import Course
 from sbi_core.estimators.estimator import Estimator, Examples
 from sbi_core.estimators.fitted import FEWEST_RUNS, fit_examples, prepare
 from sbi_core.estimators.likelihood import nle
@@ -20,6 +21,7 @@ from sbi_core.sampling import DRAWS, require_draws, sample
 from sbi_core.simulation.campaign import Campaign, campaign
 from sbi_core.simulation.proposal import Focus, Proposal, widened
 from sbi_core.simulation.store import Location
+from sbi_core.simulation.store.checkpoints import Checkpoints
 
 INTERIM_DRAWS = 4000
 
@@ -56,8 +58,8 @@ def run_sequential(
     `widened()` by default, or `truncated()`; both keep a share of the prior, so that a later round
     can find what an early fit missed. The result has `rounds` and the last `fitted`.
 
-    With a `store`, a second call resumes, and a larger budget adds rounds. Without one, an error
-    carries the runs of the finished rounds as its `data`.
+    With a `store`, a second call resumes the simulations and the training, and a larger budget
+    adds rounds. Without one, an error carries the runs of the finished rounds as its `data`.
     """
     require_count("rounds", rounds, most=1000)
     require_count("simulations", simulations, least=FEWEST_RUNS * rounds)
@@ -106,6 +108,8 @@ def _follow(
         observed, examples = prepare(bound, data)
         examples = examples if last else replace(examples, planned=sum(plan.sizes))
         estimator, notes = plan.choose(examples)
+        course = Course(checkpoints=Checkpoints.within(runs.writer and runs.writer.path))
+        examples = replace(examples, course=course)
         fitted = replace(
             fit_examples(fitting, bound, data, estimator, observed, examples), notes=notes
         )

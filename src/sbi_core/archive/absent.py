@@ -29,7 +29,7 @@ class Absent:
     """Any use of it is an error that says what is missing.
 
     Attributes:
-        role: `node`, `input`, `network` or `other`.
+        role: `node`, `input`, `network`, `optimizer` or `other`.
         check: for a node or an input, its hash; for a network, its densities at some points.
         arguments: those of a node's function. The `optional` ones have a default.
     """
@@ -52,6 +52,7 @@ class Absent:
     def __call__(self, /, *_: Any, **__: Any) -> NoReturn:
         advice = {
             "network": "Pass it: sc.load(path, network=network).",
+            "optimizer": "Pass the estimator that has it to sc.fit.",
             "other": "Do this step again, with that code.",
         }
         raise CodeNeeded(

@@ -21,6 +21,7 @@ from sbi_core.errors import SbiError
 from sbi_core.estimators.density import Density, Learner
 from sbi_core.estimators.fitted import Fitted
 from sbi_core.estimators.summaries import AtSummary
+from sbi_core.estimators.training import Training
 from sbi_core.joint import Model
 from sbi_core.model.bindings import Arguments
 from sbi_core.model.graph import Graph, Vertex
@@ -133,6 +134,8 @@ def _fields(value: Any) -> dict[str, Any]:
             module = fields.pop("objective").module
             own = not isinstance(module, Absent) and not name_of(type(module))
             fields["module"] = Absent(_network(module), "network", probe(value)) if own else module
+        case Training() if value.optimizer is not None:
+            fields["optimizer"] = Absent("your optimiser", "optimizer")
         case Learner() if not isinstance(value.network, Absent):
             if not name_of(getattr(value.network, "func", None)):
                 fields["network"] = Absent("your network", "network")

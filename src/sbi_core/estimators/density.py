@@ -12,13 +12,15 @@ import numpy as np
 from jax import Array
 from numpy.random import Generator
 
-from sbi_core.errors import require_count
+from sbi_core.errors import SbiError, require_count
 from sbi_core.estimators.baseline import Baseline
+from sbi_core.estimators.course import Course, joined
 from sbi_core.estimators.encoding import Cells
 from sbi_core.estimators.training import Losses, Training, train
 from sbi_core.networks.mixture import mixture_flow
 from sbi_core.runtime.execution import concurrently
 from sbi_core.runtime.progress import progress
+from sbi_core.simulation.store.fingerprint import fingerprint
 
 Network = Callable[[int], nn.Module]
 """Takes the number of dimensions, and gives a flax module with `log_prob(x, context)` and, for a
@@ -110,55 +112,58 @@ class Learner:
         importance: np.ndarray | None = None,
         start: Density | None = None,
         keep_ties: bool = False,
+        course: Course | None = None,
     ) -> tuple[Density, list[Losses]]:
         """Train the members side by side, each with different rows held out.
 
-        Training goes on from `start`, if given, which must have been learned on the same rows.
-        With `keep_ties`, a brief and a full training that score alike both join the ensemble. That
-        hedges the bias of the one with the noise of the other, but doubles the cost of a density.
+        Training goes on from the weights of `start`, if given. Each batch of `course.rest` is more
+        `cells` and `context`. With `keep_ties`, a brief and a full training that score alike both
+        join the ensemble. That hedges the bias of the one with the noise of the other, but doubles
+        the cost of a density.
         """
-        count = len(context)
-        importance = np.ones(count) if importance is None else importance
+        course, members = course or Course(), start.members if start else self.members
         baseline, inflation = Baseline.fit(cells.x, context, self.chained)
         objective = NegativeLogDensity(self.network(cells.x.shape[1]))
-        residuals, context = _example(baseline, cells, context)
-        residuals = residuals._replace(x=np.float32(inflation) * residuals.x)
-        if cells.below is not None and not hasattr(objective.module, "log_mass"):
-            residuals = Cells(_dequantised(rng, residuals, count))
-        held_out = int(np.clip(count * self.training.validation, 1, min(count - 1, 5000)))
-        # The same rows are held out again when training goes on from `start`.
-        order = np.random.default_rng(count).permutation(count)
+        if start and start.objective != objective:
+            raise SbiError("initial was fitted with another network. Leave out the estimator.")
+
+        def seen(rows: tuple[Cells, np.ndarray], inflation: Any = 1) -> tuple[Cells, np.ndarray]:
+            residuals, context = _example(baseline, *rows)
+            residuals = residuals._replace(x=np.float32(inflation) * residuals.x)
+            if residuals.below is not None and not hasattr(objective.module, "log_mass"):
+                residuals = Cells(_dequantised(rng, residuals, len(context)))
+            return residuals, context
+
+        first = seen((cells, context), inflation)
+        given = first, importance, start and start.weights, self.training.validation, course.new
+        checkpoints = course.checkpoints.of(functools.cache(lambda: _rounded(given)))
 
         def member(training: Training, job: tuple[int, Generator]) -> tuple[Any, Losses]:
             index, stream = job
-            rows = np.roll(order, index * held_out)
             return train(
                 stream,
                 objective,
-                (residuals, context),
-                importance,
-                (rows[held_out:], rows[:held_out]),
+                examples,
+                np.ones(count) if importance is None else importance,
+                _split(count, course.new or count, training.validation, index),
                 training,
                 start and jax.tree.map(lambda weights: weights[index], start.weights),
                 bar.update,
+                checkpoints,
             )
 
-        brief = [self.training.sized(count, BRIEF)] * self.brief_first
-        with progress("Training", self.members * (1 + len(brief))) as bar:
+        with (
+            joined(first, course.through(seen)) as examples,
+            progress("Training", members * (1 + self.brief_first)) as bar,
+        ):
+            count = len(examples[1])
+            brief = [self.training.sized(count, BRIEF)] * self.brief_first
             attempts = [
-                concurrently(
-                    functools.partial(member, training), enumerate(rng.spawn(self.members))
-                )
+                concurrently(functools.partial(member, training), enumerate(rng.spawn(members)))
                 for training in (*brief, self.training)
             ]
-        scores = [
-            np.mean([losses.validation.min() for _, losses in attempt]) for attempt in attempts
-        ]
-        results = attempts[-1] if scores[-1] < scores[0] - TIE else attempts[0]
-        if keep_ties and brief and abs(scores[-1] - scores[0]) <= TIE:
-            results = [*attempts[0], *attempts[-1]]
-        members, losses = zip(*results, strict=True)
-        stacked = jax.tree.map(lambda *weights: np.stack(weights), *members)
+        weights, losses = zip(*_better(attempts, keep_ties), strict=True)
+        stacked = jax.tree.map(lambda *weights: np.stack(weights), *weights)
         return Density(objective, jax.device_put(stacked), baseline), list(losses)
 
     def sized(self, rows: int, effort: float = 1.0) -> "Learner":
@@ -166,6 +171,31 @@ class Learner:
         members = self.members or (4 if rows <= 3000 else 2)
         brief_first = self.training.steps is None and effort == 1
         return Learner(self.network, members, self.training.sized(rows, effort), brief_first)
+
+
+def _split(count: int, new: int, share: float, member: int) -> tuple[np.ndarray, np.ndarray]:
+    """A member's training and held-out rows. Only the last `new` rows can be held out."""
+    most = count - 1 if new == count else new // 2
+    held_out = int(np.clip(count * share, 1, min(most, 5000)))
+    # The same rows are held out again when training goes on from a pilot.
+    rows = count - new + np.roll(np.random.default_rng(new).permutation(new), member * held_out)
+    return np.concatenate([np.arange(count - new), rows[held_out:]]), rows[:held_out]
+
+
+def _better(attempts: list[list[tuple[Any, Losses]]], keep_ties: bool) -> list[tuple[Any, Losses]]:
+    """The members of the last attempt if it is clearly better, and otherwise those of the first."""
+    scores = [np.mean([losses.validation.min() for _, losses in attempt]) for attempt in attempts]
+    if keep_ties and len(attempts) > 1 and abs(scores[-1] - scores[0]) <= TIE:
+        return [*attempts[0], *attempts[-1]]
+    return attempts[-1] if scores[-1] < scores[0] - TIE else attempts[0]
+
+
+def _rounded(tree: Any) -> str:
+    """A hash that another processor's rounding is unlikely to change."""
+    with np.errstate(over="ignore"):
+        return fingerprint(
+            "", jax.tree.map(lambda a: np.asarray(a, np.float16) if np.ndim(a) else a, tree)
+        )
 
 
 def _example(baseline: Baseline, cells: Cells, context: Any) -> tuple[Cells, Any]:

@@ -1,12 +1,13 @@
 """What an estimator receives, and what it gives back."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.random import Generator
 
+from sbi_core.estimators.course import Course
 from sbi_core.estimators.encoding import Encoding
 from sbi_core.estimators.training import Losses
 from sbi_core.model.latent import LatentSpace
@@ -27,6 +28,7 @@ class Examples:
         encoding: the preprocessing fitted to `outputs`.
         planned: the number of runs after the last round. Estimators size themselves by it, so
             that every round runs the same compiled code.
+        course: an earlier fit to go on from, the runs that are not in memory, and checkpoints.
     """
 
     space: LatentSpace
@@ -38,11 +40,14 @@ class Examples:
     outputs: np.ndarray
     encoding: Encoding
     planned: int
+    course: Course = field(default_factory=Course)
 
     @property
     def effort(self) -> float:
         """The share of the usual training to spend: less, for a fit that only steers a round."""
-        return 1.0 if len(self.z) == self.planned else 0.4 * (len(self.z) / self.planned) ** 0.5
+        if self.course.rest or len(self.z) == self.planned:
+            return 1.0
+        return 0.4 * (len(self.z) / self.planned) ** 0.5
 
 
 class Surrogate(NamedTuple):

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.random import Generator
 
 from sbi_core.errors import ModelError, ObservationError, SimulationError, quoted, suggestion
+from sbi_core.estimators.course import Course
 from sbi_core.estimators.encoding import Encoding
 from sbi_core.estimators.estimator import Estimator, Examples, Surrogate
 from sbi_core.estimators.training import Losses
@@ -130,6 +131,7 @@ def prepare(
     data: Dataset,
     observed: Iterable[str] | None = None,
     parameters: Iterable[str] | None = None,
+    encoding: Encoding | None = None,
 ) -> tuple[tuple[str, ...], Examples]:
     """The names of the outputs, and the tables that an estimator learns from."""
     names = _names(observed) or model.roles.outputs
@@ -154,7 +156,7 @@ def prepare(
             f"A fit takes up to {MOST_PARAMETERS} parameters and {MOST_OUTPUTS:,} outputs, but "
             f"there are {space.size:,} and {width:,}. Name fewer, or summarise the outputs."
         )
-    examples = tabulate(space, data, outputs)
+    examples = tabulate(space, data, outputs, encoding)
     if succeeded.all() and not np.ptp(examples.outputs, axis=0).any():
         raise SimulationError(
             f"{quoted(outputs)} is the same in every run: there is nothing to learn."
@@ -191,7 +193,8 @@ def fit_examples(
         raise ModelError(f"An estimator is a value such as sc.nle(), but got {estimator!r}.")
     if ignored := [name for name in model.roles.observed if name not in observed]:
         raise ModelError(f"{quoted(ignored)} is bound, but not among the outputs of this fit.")
-    fitted = Fitted(model, data, observed, estimator, examples, estimator(rng, examples))
+    surrogate = estimator(rng, examples)
+    fitted = Fitted(model, data, observed, estimator, replace(examples, course=Course()), surrogate)
     fitted = fitted.given(**{name: model.bound[name] for name in observed if name in model.bound})
     return replace(fitted, made_for=fitted.observation()) if data.proposal else fitted
 

@@ -1,6 +1,7 @@
 """Neural likelihood estimation (Papamakarios, Sterratt and Murray 2019, arXiv:1805.07226)."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -30,23 +31,42 @@ class NLE:
     learner: Learner
 
     def __call__(self, rng: Generator, examples: Examples) -> Surrogate:
-        cells = examples.encoding(examples.outputs)
-        if cells.x.shape[1] > MOST_OUTPUTS:
+        if (outputs := len(examples.encoding.informative)) > MOST_OUTPUTS:
             raise ModelError(
-                f"nle() takes up to {MOST_OUTPUTS:,} outputs, but there are {cells.x.shape[1]:,}. "
+                f"nle() takes up to {MOST_OUTPUTS:,} outputs, but there are {outputs:,}. "
                 "Use npe(), or summarise them."
             )
-        scaling = Scaling.fit(examples.parameters, examples.from_prior)
-        context = scaling(examples.parameters)
+        earlier = examples.course.earlier(LearnedLikelihood)
+        scaling = (
+            earlier.scaling if earlier else Scaling.fit(examples.parameters, examples.from_prior)
+        )
+
+        def successes(runs: Examples) -> tuple[Cells, np.ndarray]:
+            return runs.encoding(runs.outputs), scaling(runs.parameters)[runs.succeeded]
+
+        def outcomes(runs: Examples) -> tuple[Cells, np.ndarray]:
+            return _outcome(runs.succeeded[:, None]), scaling(runs.parameters)
+
+        def learn(learner: Learner, view: Any, start: Any) -> tuple[Density, list[Losses]]:
+            course = examples.course.through(view)
+            return learner.learn(rng, *view(examples), start=start, course=course)
+
         density, chance, losses = None, None, list[Losses]()
-        if cells.x.size:
+        if outputs:
             learner = self.learner.sized(examples.planned, examples.effort)
-            learner = with_best_chaining(learner, cells, context[examples.succeeded])
-            density, losses = learner.learn(rng, cells, context[examples.succeeded])
+            if start := earlier and earlier.density:
+                learner = replace(learner, chained=bool(start.baseline.on_earlier.any()))
+            else:
+                learner = with_best_chaining(learner, *successes(examples))
+            density, losses = learn(learner, successes, start)
         if not examples.succeeded.all():
             # Without this term, parameters that mostly fail would look as good as any others.
-            learner = Learner(mixture_flow(32, 1, 32, 2), 2, Training()).sized(examples.planned)
-            chance, history = learner.learn(rng, _outcome(examples.succeeded[:, None]), context)
+            learner = Learner(
+                mixture_flow(32, 1, 32, 2), 2, Training(devices=self.learner.training.devices)
+            )
+            chance, history = learn(
+                learner.sized(examples.planned), outcomes, earlier and earlier.chance
+            )
             losses = losses or history
         learned = LearnedLikelihood(examples.space, examples.encoding, scaling, density, chance)
         return Surrogate(learned, losses)
@@ -87,7 +107,8 @@ def nle(network: Network | None = None, members: int | None = None, **training: 
         network: `mixture_flow()` by default; `maf()`, `spline_flow()` or your own.
         members: the size of the ensemble: by default 1 of a network that you name, and otherwise 2,
             or 4 for up to 3,000 simulations.
-        training: `steps`, `batch_size`, `validation`, `patience` or `optimizer`; see `Training`.
+        training: `steps`, `batch_size`, `validation`, `patience`, `optimizer` or `devices`;
+            see `Training`.
     """
     return NLE(Learner.configured(network, members, training))
 

@@ -9,6 +9,7 @@ from jax import Array
 from jax.tree_util import Partial
 from numpy.random import Generator
 
+from sbi_core.errors import SbiError
 from sbi_core.estimators.density import Density, Learner, Network
 from sbi_core.estimators.encoding import Cells, Encoding
 from sbi_core.estimators.estimator import Examples, Surrogate
@@ -27,18 +28,22 @@ class NPE:
     learner: Learner
 
     def __call__(self, rng: Generator, examples: Examples) -> Surrogate:
-        z, context = (
-            Cells(examples.z[examples.succeeded]),
-            _context(examples.encoding, examples.outputs),
-        )
+        (z, context), course = _rows(examples), examples.course.through(_rows)
+        start = (earlier := course.earlier(LearnedPosterior)) and earlier.density
         log_ratio = examples.log_ratio(z.x)
         learner = self.learner.sized(examples.planned, examples.effort)
         if np.ptp(log_ratio) == 0:
-            density, losses = learner.learn(rng, z, context, keep_ties=True)
+            density, losses = learner.learn(rng, z, context, None, start, not start, course)
+        elif course.rest:
+            raise SbiError(
+                "npe() streams only runs from the prior, but this store holds rounds. Use nle(), "
+                "or load it whole with sc.load(path)."
+            )
         else:
-            pilot, _ = learner.sized(examples.planned, 0.3).learn(rng, z, context)
+            rough = learner.sized(examples.planned, 0.3)
+            pilot, _ = rough.learn(rng, z, context, start=start, course=course)
             importance = _importance(rng, examples, pilot, context, log_ratio)
-            density, losses = learner.learn(rng, z, context, importance, pilot)
+            density, losses = learner.learn(rng, z, context, importance, pilot, course=course)
         return Surrogate(LearnedPosterior(examples.space, examples.encoding, density), losses)
 
     def __repr__(self) -> str:
@@ -65,6 +70,10 @@ def npe(network: Network | None = None, members: int | None = None, **training: 
     The arguments are those of `nle`.
     """
     return NPE(Learner.configured(network, members, training))
+
+
+def _rows(examples: Examples) -> tuple[Cells, np.ndarray]:
+    return Cells(examples.z[examples.succeeded]), _context(examples.encoding, examples.outputs)
 
 
 def _context(encoding: Encoding, outputs: np.ndarray) -> np.ndarray:

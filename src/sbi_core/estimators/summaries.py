@@ -122,8 +122,19 @@ class Summarised:
     reduction: Reduction
 
     def __call__(self, rng: Generator, examples: Examples) -> Surrogate:
-        summary = self.reduction(examples)
-        learned = self.estimator(rng, summarised(examples, summary))
+        earlier = examples.course.earlier(AtSummary)
+        if earlier and isinstance(earlier.summary, Selection):  # The network expects those columns.
+            summary = Summary(earlier.summary(examples.outputs), earlier.summary)
+        else:
+            summary = self.reduction(examples)
+        start: Any = earlier and earlier.target
+        reduced = summarised(examples, summary, start and start.encoding)
+
+        def reduce(runs: Examples) -> Examples:
+            return replace(runs, outputs=summary.of(runs.outputs), encoding=reduced.encoding)
+
+        course = replace(examples.course.through(reduce), start=start)
+        learned = self.estimator(rng, replace(reduced, course=course))
         return learned._replace(target=AtSummary(learned.target, summary.of))
 
     def __repr__(self) -> str:
@@ -139,9 +150,9 @@ class AtSummary:
         return self.target(self.summary(x[None])[0])
 
 
-def summarised(examples: Examples, summary: Summary) -> Examples:
+def summarised(examples: Examples, summary: Summary, encoding: Encoding | None = None) -> Examples:
     """The same runs with their summaries as the outputs."""
-    encoding = Encoding.fit(summary.rows, examples.from_prior[examples.succeeded])
+    encoding = encoding or Encoding.fit(summary.rows, examples.from_prior[examples.succeeded])
     return replace(examples, outputs=summary.rows, encoding=encoding)
 
 

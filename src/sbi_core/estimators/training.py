@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Protocol
 
 import jax
@@ -14,10 +14,12 @@ from jax import Array
 from numpy.random import Generator
 
 from sbi_core.errors import InferenceError, SbiError, require_count
+from sbi_core.estimators.devices import sharded
 from sbi_core.estimators.optimizer import default_optimizer
 from sbi_core.runtime.descent import Descent, Steps, descend
 from sbi_core.runtime.execution import checkpoint
 from sbi_core.runtime.seeds import key_words
+from sbi_core.simulation.store.checkpoints import Checkpoint, Checkpoints
 
 CHUNK = 25
 """Steps per compiled call. Batches are gathered outside it, so no size of data recompiles."""
@@ -43,6 +45,7 @@ class Training:
             three times that share of the steps to the best one.
         optimizer: any optax optimiser, used as it is. The default is Muon for hidden matrices and
             Adam elsewhere, with a short warm-up and a linear decay to zero.
+        devices: the most devices that share each batch; by default all of this process.
     """
 
     steps: int | None = None
@@ -50,10 +53,12 @@ class Training:
     validation: float = 0.1
     patience: float = 0.15
     optimizer: optax.GradientTransformation | None = None
+    devices: int | None = None
 
     def __post_init__(self) -> None:
         require_count("steps", 1 if self.steps is None else self.steps)
         require_count("batch_size", 1 if self.batch_size is None else self.batch_size, most=100_000)
+        require_count("devices", 1 if self.devices is None else self.devices)
         if not 0 < self.validation < 1:
             raise SbiError(f"validation is a share between 0 and 1, but got {self.validation}.")
 
@@ -72,6 +77,25 @@ class Losses(NamedTuple):
     validation: np.ndarray
 
 
+@dataclass
+class _Record:
+    """How far training has come. Each row of `history` is one of `Losses`."""
+
+    best_loss: float
+    best_step: int = 0
+    step: int = 0
+    finished: bool = False
+    history: list[tuple[int, float, float]] = field(default_factory=list)
+
+    def add(self, loss: float, held_out: float, settings: Any) -> None:
+        self.history.append((self.step, loss, held_out))
+        if held_out < self.best_loss:
+            self.best_loss, self.best_step = held_out, self.step
+        patience = settings.patience * (settings.steps + 3 * self.best_step)
+        stale = self.step - self.best_step > patience
+        self.finished = stale or self.step == settings.steps or not math.isfinite(loss)
+
+
 def train(
     rng: Generator,
     objective: Objective,
@@ -81,16 +105,19 @@ def train(
     settings: Training,
     start: Any = None,
     done: Callable[[float], Any] = lambda _: None,
+    checkpoints: Checkpoints | None = None,
 ) -> tuple[Any, Losses]:
     """The averaged weights with the best held-out loss, and the history of the losses.
 
     `examples` is a tree of arrays with one row each, weighted by `importance`, and `split` holds
     the training and the held-out rows. `done` is told each share of the work as it finishes.
+    `checkpoints` must already stand for the examples, the split and the start.
     """
     rows, held_out = split
     sized: Any = settings.sized(len(importance))
     steps, size, chances = sized.steps, sized.batch_size, np.cumsum(importance[rows])
     optimizer = settings.optimizer or default_optimizer()
+    chunk = sharded(functools.partial(_chunk, objective, optimizer), size, settings.devices)
 
     def gather(index: np.ndarray) -> Any:
         return jax.tree.map(lambda array: array[index], examples)
@@ -100,36 +127,58 @@ def train(
         losses = np.concatenate([_losses(objective, weights, gather(block)) for block in padded])
         return np.average(losses[: len(held_out)], weights=importance[held_out])
 
+    def steps_to(last: int, index: np.ndarray) -> Steps:
+        schedule = _schedule(last, steps, decaying=settings.optimizer is None)
+        return Steps(gather(index.reshape(CHUNK, size)), *schedule)
+
+    def identity() -> Any:
+        given = jax.eval_shape(
+            lambda *given: given, state, steps_to(CHUNK, np.resize(rows, CHUNK * size))
+        )
+        leaves, structure = jax.tree.flatten(given)
+        shapes = tuple(jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves)
+        return seed, steps, settings.patience, _program(objective, optimizer, structure, shapes)
+
     with jax.enable_x64(False):
+        seed, file = (
+            rng.bit_generator.state,
+            Checkpoint((checkpoints or Checkpoints()).of(identity)),
+        )
         state = _start(objective, optimizer, key_words(rng, 2).ravel(), gather(rows[0]))
         state = state if start is None else state._replace(weights=start, average=start)
         # The untrained network is a candidate too: the linear fit may be all that there is.
-        best, best_loss, best_step, history = state.average, held_out_loss(state.average), 0, []
-        for step in range(CHUNK, steps + 1, CHUNK):
+        best, record = state.average, _Record(held_out_loss(state.average))
+        if saved := file.load((state, best)):
+            (state, best), (rng.bit_generator.state, fields) = saved
+            record = _Record(**fields)
+            done(record.step / steps)
+        while not record.finished:
             checkpoint()
+            record.step = step = record.step + CHUNK
             # Systematic sampling: each chunk holds every row about as often as its weight asks.
             points = (np.arange(CHUNK * size) + rng.random()) / (CHUNK * size)
             index = rows[np.searchsorted(chances, points * chances[-1])]
-            batches = gather(rng.permutation(index).reshape(CHUNK, size))
-            schedule = _schedule(step, steps, decaying=settings.optimizer is None)
-            state, loss = _chunk(objective, optimizer, state, Steps(batches, *schedule))
+            state, loss = chunk(state, steps_to(step, rng.permutation(index)))
             done(CHUNK / steps)
-            if (steps - step) // CHUNK % (1 + step // 500):
-                continue  # Late checkpoints differ less, so fewer of them are scored.
-            history.append((step, float(loss), held_out_loss(state.average)))
-            if history[-1][2] < best_loss:
-                best, best_loss, best_step = state.average, history[-1][2], step
-            if step - best_step > settings.patience * (steps + 3 * best_step) or not np.isfinite(
-                loss
-            ):
-                break
-    if not np.isfinite([loss, best_loss]).all():
+            # Late weights differ less, so fewer of them are scored.
+            if (steps - step) // CHUNK % (1 + step // 500) == 0:
+                record.add(float(loss), float(held_out_loss(state.average)), sized)
+                best = state.average if record.best_step == step else best
+            if file.is_due(record.finished):
+                file.save((state, best), (rng.bit_generator.state, vars(record)))
+    if not np.isfinite([record.history[-1][1], record.best_loss]).all():
         raise InferenceError(
-            f"The loss was not finite after {step} steps. If the network or the optimiser is your "
-            "own, check that its density is finite, or lower the learning rate."
+            f"The loss was not finite after {record.step} steps. If the network or the optimiser "
+            "is your own, check that its density is finite, or lower the learning rate."
         )
-    done(1 - step / steps)
-    return best, Losses(*map(np.array, zip(*history, strict=True)))
+    done(1 - record.step / steps)
+    return best, Losses(*map(np.array, zip(*record.history, strict=True)))
+
+
+@functools.lru_cache(maxsize=16)
+def _program(objective: Objective, optimizer: Any, structure: Any, shapes: Any) -> str:
+    """The text of a chunk, which shows any change to a network or to an optimiser's settings."""
+    return _chunk.lower(objective, optimizer, *structure.unflatten(shapes)).as_text()
 
 
 def _schedule(last: int, steps: int, decaying: bool) -> tuple[np.ndarray, np.ndarray]:
