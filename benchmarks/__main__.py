@@ -6,11 +6,17 @@ from pathlib import Path
 from benchmarks import (
     accuracy,
     calibration,
+    deconvolution,
+    evidence,
+    expensive,
     funnel,
+    geometric,
     lynx_hare,
     plot,
+    posteriordb,
     scoring,
     tables,
+    variational,
     verdict,
     verification,
     workflow,
@@ -50,7 +56,7 @@ OPTIONS = {
     "chains": number(1, "sbi's slice chains for each case"),
     "timeout": number(None, "seconds after which a run is stopped, and recorded as slower"),
     "folds": {"choices": range(6), **number(5, "C2ST folds to score; 0 leaves it for later")},
-    "data": path("a folder that holds stan-dev/posteriordb", required=True),
+    "data": path("the folder of public data that README.md describes", required=True),
     "published": path("a CSV of task, simulations, algorithm, observation, c2st"),
     "out": path("the folder for tables.md and accuracy.png (default: the results folder)"),
 }
@@ -80,7 +86,7 @@ def parser():
         subparser = commands.add_parser(name, help=summary, description=summary)
         subparser.set_defaults(run=run)
         for option, settings in (own | {key: OPTIONS[key] for key in shared.split()}).items():
-            subparser.add_argument(f"--{option}", **settings)
+            subparser.add_argument(f"--{option.replace('_', '-')}", **settings)
 
     command(
         "accuracy",
@@ -127,6 +133,58 @@ def parser():
         "Compare `infer` with Stan on real data.",
         "data seed results cache",
         simulations=number(30_000, "the budget"),
+    )
+    command(
+        "geometric",
+        geometric.run,
+        "Time MGVI and geoVI beside NIFTy.",
+        "data results cache",
+        sides={"nargs": "*", **number([128], "of the square fields; NIFTy stops at 512")},
+        repeats=number(1, "runs of each method, with seeds from 0"),
+        toolkits=many(geometric.TOOLKITS, help="default: all of %(choices)s"),
+    )
+    command(
+        "variational",
+        variational.run,
+        "Time SVI beside NumPyro.",
+        "repeats results cache",
+        problems=many(variational.PROBLEMS, help="default: all of %(choices)s"),
+    )
+    command(
+        "deconvolution",
+        deconvolution.run,
+        "Time Gibbs sampling beside CUQIpy.",
+        "data repeats results cache",
+        problems=many(deconvolution.DRAWS, deconvolution.PROBLEMS, help="any of %(choices)s"),
+    )
+    integrals = [str(case) for case in evidence.CASES]
+    command(
+        "evidence",
+        evidence.run,
+        "Compare estimates of the evidence, and their error bars, with UltraNest's.",
+        "results cache",
+        methods=many(["importance", "smc", "nested"], ["importance"], help="any of %(choices)s"),
+        cases=many(integrals, help="the banana, or dimensions: %(choices)s"),
+        seeds=number(100, "for each case"),
+        peer_cases=many(integrals, integrals[:3], help="UltraNest's"),
+        peer_seeds=number(3, "UltraNest's"),
+    )
+    command(
+        "posteriordb",
+        posteriordb.run,
+        "Compare `infer` with Stan's draws, and time it beside NumPyro and nutpie.",
+        "data results cache",
+        methods=many(posteriordb.METHODS, ["infer", "numpyro"], help="any of %(choices)s"),
+        models=many(posteriordb.POSTERIORS, help="default: all of %(choices)s"),
+        seeds=number(1, "independent repeats, with seeds from 0"),
+    )
+    command(
+        "expensive",
+        expensive.run,
+        "Time simulation beside sbi, and kill an analysis at random moments.",
+        "results cache",
+        kills=number(50, "how often"),
+        cases=many(expensive.CASES, help="default: all of %(choices)s"),
     )
     command(
         "verify",

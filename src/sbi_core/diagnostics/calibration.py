@@ -17,14 +17,16 @@ from sbi_core.posterior.posterior import Posterior
 from sbi_core.runtime.execution import concurrently, float64
 from sbi_core.runtime.progress import progress
 from sbi_core.runtime.seeds import Seed, generator
+from sbi_core.samplers.converging import Converging, suits_smc
 from sbi_core.samplers.sampler import Sampler, default_sampler
-from sbi_core.samplers.smc import SMC
+from sbi_core.samplers.smc import SMC, smc
 from sbi_core.simulation.forward import run_at
 
 FALSE_ALARMS = 0.004
 """For each of the four tests: ranks, coverage, TARP and the local classifier."""
 MOST_STRINGENT = 1000
 """Bands are no narrower than for this many cases, since smaller errors do not matter in use."""
+MOST_REPLAYED = 2000
 FEWEST_CASES = 20
 
 
@@ -149,6 +151,12 @@ def calibrate(
             "A model with a factor, or a parameter below its data, cannot be replayed."
         )
 
+    if space.size > MOST_REPLAYED:
+        raise ModelError(
+            f"Calibration samples every case afresh, so it takes up to {MOST_REPLAYED:,} free "
+            f"values, but there are {space.size:,}. Check a smaller version of the model."
+        )
+
     focus = proposal._replace(prior_share=0.0) if proposal else None
     truths = focus.sample(rng, space, cases) if focus else space.prior_rows(rng, cases)
     data = run_at(rng, model, space, truths, workers)
@@ -176,6 +184,8 @@ def replay(
 ) -> Calibration:
     """Sample every target through one compiled program, on all cores."""
     chosen = sampler or default_sampler(targets[0])
+    if isinstance(chosen, Converging) and suits_smc(targets[0]):
+        chosen = smc()
     if isinstance(chosen, SMC):
         # Sampling noise averages out over the cases, so each needs far fewer particles.
         enough = max(300, min(draws, 1000), 100 * targets[0].space.size)

@@ -28,7 +28,8 @@ from sbi_core.estimators.fitted import Fitted
 from sbi_core.estimators.scaling import Scaling
 from sbi_core.model.columns import column_names, table
 from sbi_core.posterior.convergence import ess_bulk
-from sbi_core.posterior.posterior import Posterior
+from sbi_core.posterior.posterior import Draws, Posterior
+from sbi_core.posterior.weights import Weights
 from sbi_core.runtime.execution import float64
 from sbi_core.runtime.seeds import Seed, generator
 from sbi_core.samplers.sampler import default_sampler
@@ -162,15 +163,20 @@ def _sampling_findings(rng: Generator, posterior: Posterior) -> Iterator[Finding
     all_well = "R-hat, the effective sample sizes and any divergences are in order."
     all_well = "The draws are independent." if posterior.raw.independent else all_well
     yield Finding.judged("convergence", " ".join(posterior.sampling_problems), all_well)
-    if (k := posterior.pareto_k) is not None:
-        fault = (
-            f"A few particles carry most of the weight: Pareto k is {k:.2f}." if k > 0.7 else None
+    if (weights := posterior.weights) is not None:
+        fault = f"A few draws carry most of the weight: Pareto k is {weights.k:.2f}."
+        yield Finding.judged(
+            "Pareto k",
+            None if weights.reliable else fault,
+            "The importance weights have a light tail.",
+            "Sample with more particles, or by another method.",
         )
-        advice = "Sample with more particles."
-        yield Finding.judged("Pareto k", fault, "The importance weights have a light tail.", advice)
+    if posterior.target.space.size > calibrating.MOST_REPLAYED:
+        yield Finding("second run", "not checked", "There are too many free values.")
+        return
     second = default_sampler(posterior.target)(rng, posterior.target, 4000)
     gaps = cdf_gaps(posterior.z, second.z.reshape(-1, posterior.z.shape[1]))
-    noise = np.sqrt(1 / ess_bulk(posterior.raw.z) + 1 / ess_bulk(second.z))
+    noise = np.sqrt(1 / _effective(posterior.raw) + 1 / _effective(second))
     limit = 0.02 + noise * np.sqrt(np.log(2 * len(gaps) / 0.001) / 2)
     names = [n for n, far in posterior.target.space.split(gaps > limit).items() if far.any()]
     yield Finding.judged(
@@ -179,6 +185,13 @@ def _sampling_findings(rng: Generator, posterior: Posterior) -> Iterator[Finding
         f"A second run, by {second.method}, agrees: no CDF differs by more than {gaps.max():.2f}.",
         "A mode may be missing or wrongly weighted. Sample with smc() and more particles.",
     )
+
+
+def _effective(draws: Draws) -> np.ndarray:
+    """The effective number of draws of each latent. Shuffled copies would look independent."""
+    if draws.independent and draws.log_weights is not None:
+        return np.minimum(ess_bulk(draws.z), Weights(draws.log_weights).ess)
+    return ess_bulk(draws.z)
 
 
 def _predictive(
