@@ -66,7 +66,7 @@ def test_another_seed_or_model_gets_a_store_of_its_own(counted, command, new_run
     assert "runs (in use): 200 of 200" in command("status")
     posterior = sc.load("out/posterior.sbi")
     assert posterior.raw.method.startswith("importance")
-    saved = pd.read_csv("out/draws.csv", float_precision="round_trip")
+    saved = pd.read_csv("out/draws.csv", engine="pyarrow")
     np.testing.assert_array_equal(posterior["t"], saved.t)
 
 

@@ -13,6 +13,7 @@ from scipy import stats
 
 import sbi_core as sc
 from sbi_core.driver.status import outcomes
+from sbi_core.report.page import render
 from sbi_core.simulation.store.reading import Reader
 
 OFFLINE = "model = sc.Model(t=sc.Normal(0, 1), y=sc.Simulator(sc.Offline('t', 'x')))"
@@ -54,10 +55,12 @@ def test_the_steps_give_what_run_gives(counted, command, new_runs, snapshot):
     assert snapshot("out") == before
 
     counted()
-    options = "--simulations 200 --seed 3 --method npe --rounds 1 --draws 500 --check 0"
-    command(f"run problem.py --observed data.csv {options}")
-    assert new_runs() == 0
-    assert Path("out/draws.csv").read_bytes() == before[Path("out/draws.csv")]
+    options = "--simulations 290 --seed 3 --method npe --rounds 1 --draws 500 --check 90"
+    for runs in (90, 0):  # Not even the checks are made twice.
+        assert verdict in command(f"run problem.py --observed data.csv {options}")
+        assert new_runs() == runs
+        assert Path("out/draws.csv").read_bytes() == before[Path("out/draws.csv")]
+        assert f"report.html: {verdict}" in command("status")
 
 
 def test_a_table_of_ones_own_serves_any_observation_at_its_inputs(problem, command):
@@ -101,8 +104,8 @@ def test_a_known_likelihood_needs_no_runs_and_shows_its_evidence(problem, comman
     printed = command("sample problem.py --observed data.csv --sampler importance")
     exact, found = stats.norm(0, 2**0.5).logpdf(2), pd.read_csv("out/evidence.csv").iloc[0]
     assert abs(found.log_evidence - exact) < 4 * found.log_evidence_error < 0.1
-    command("check --check 0")
-    for text in (printed, command("status"), Path("out/report.html").read_text(encoding="utf-8")):
+    page = render(sc.Report((), 0, None, sc.load("out/posterior.sbi"), None, None), {}, {})
+    for text in (printed, command("status"), page):
         assert f"Log evidence {found.log_evidence:.3f} ± " in text
     assert not list(Path("out").glob("runs*"))
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 import sbi_core as sc
-from sbi_core.driver.settings import MOST_FOR_CHECKS, SIMULATIONS, Settings
+from sbi_core.driver.settings import FEWEST_FOR_CHECKS, MOST_FOR_CHECKS, SIMULATIONS, Settings
 from sbi_core.errors import SbiError
 from sbi_core.simulation.offline import offline_outputs
 
@@ -41,9 +41,12 @@ def sampler(settings: Settings, learned: bool) -> Any:
     return None if settings.sampler == "auto" else getattr(sc, settings.sampler)()
 
 
-def runs_for_checks(settings: Settings, model: sc.Model) -> int:
+def runs_for_checks(settings: Settings, model: sc.Model, learned: bool) -> int:
     """The checks make new runs, which an offline simulator cannot."""
     if offline_outputs(model.graph):
         return 0
-    tenth = (settings.simulations or SIMULATIONS) // 10
-    return min(MOST_FOR_CHECKS, tenth) if settings.check is None else settings.check
+    if settings.check is not None:
+        return settings.check
+    if not learned and not settings.simulations:  # Most of them cost a whole inference each.
+        return FEWEST_FOR_CHECKS
+    return min(MOST_FOR_CHECKS, (settings.simulations or SIMULATIONS) // 10)

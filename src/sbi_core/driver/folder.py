@@ -16,7 +16,8 @@ from sbi_core.simulation.store import files
 
 FIT, POSTERIOR, DRAWS, REPORT = "fit.sbi", "posterior.sbi", "draws.csv", "report.html"
 SAMPLED = (DRAWS, "summary.csv", "evidence.csv", POSTERIOR)
-RESULTS = (FIT, *SAMPLED, "pairs.png", "losses.png", REPORT)
+CHECKED = ("pairs.png", "losses.png", REPORT)
+RESULTS = (FIT, *SAMPLED, *CHECKED)
 """Each may follow from those before it, and never from one after it."""
 LEDGER = ".sbi-core"
 

@@ -6,7 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 import sbi_core as sc
-from sbi_core.driver.folder import DRAWS, FIT, POSTERIOR, REPORT, Folder
+from sbi_core.driver.folder import CHECKED, DRAWS, FIT, POSTERIOR, REPORT, Folder, ledger
 from sbi_core.driver.settings import Settings
 from sbi_core.report import page, tables
 from sbi_core.simulation.offline import offline_outputs
@@ -63,9 +63,37 @@ def write_posterior(folder: Folder, posterior: sc.Posterior) -> None:
     folder.write(POSTERIOR, posterior.save)
 
 
+def checked(
+    settings: Settings, posterior: sc.Posterior, runs: int, workers: sc.Workers | None
+) -> sc.Report:
+    if runs and not posterior.fitted:
+        say("Checking the sampler on simulated data. With a slow model, --check 0 skips that.")
+    return sc.check(settings.seed + 1, posterior, runs, workers=workers)
+
+
+def copy_report(folder: Folder, subject: str) -> bool:
+    """Bring back the report that was just put away, if it is on the same `subject`."""
+    last = ledger(folder.path)["settings"].get("checked") or {}
+    if not (
+        last.get("subject") == subject and folder.earlier and (folder.earlier / REPORT).exists()
+    ):
+        return False
+    say("These draws were checked before, so no new runs are made.", "", last["findings"], "")
+    for file in (folder.earlier / name for name in CHECKED):
+        if file.exists():
+            verdict = last["findings"].splitlines()[0] if file.name == REPORT else ""
+            folder.write(file.name, file.read_bytes(), verdict)
+    return True
+
+
 def write_report(
-    folder: Folder, report: sc.Report, settings: Settings, notices: Sequence[str] = ()
+    folder: Folder,
+    report: sc.Report,
+    settings: Settings,
+    notices: Sequence[str] = (),
+    subject: str | None = None,
 ) -> None:
+    """`subject` identifies what was checked, and how, for `copy_report`."""
     say(repr(report), "")
     if report.fitted and offline_outputs(report.fitted.model.graph):
         notices = [*notices, "An offline simulator makes no runs for the checks."]
@@ -75,4 +103,5 @@ def write_report(
         if name in images:
             folder.write(f"{name}.png", images[name])
     shown = {name: value for name, value in asdict(settings).items() if value is not False}
+    folder.remember(checked={"subject": subject, "findings": repr(report)})
     folder.write(REPORT, page.render(report, images, shown, notices).encode(), report.verdict)

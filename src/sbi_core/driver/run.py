@@ -16,6 +16,7 @@ from sbi_core.driver.stores import Work, suited
 from sbi_core.driver.workers import workers_of
 from sbi_core.errors import SbiError
 from sbi_core.estimators.fitted import FEWEST_RUNS
+from sbi_core.simulation.store.fingerprint import fingerprint
 
 
 def run(settings: Settings) -> None:
@@ -26,7 +27,7 @@ def run(settings: Settings) -> None:
         choices.require_data(bound)
         learned = not choices.has_likelihood(bound) or _chosen(settings)
         sampler = choices.sampler(settings, learned)
-        checking = choices.runs_for_checks(settings, bound)
+        checking = choices.runs_for_checks(settings, bound, learned)
         fitting = _runs_for_fit(settings, checking, probes) if learned else 0
         with held(settings.out) as folder, results.listing(folder):
             store, remarks = _store(settings, bound) if learned else (None, [])
@@ -41,10 +42,19 @@ def run(settings: Settings) -> None:
                 results.write_posterior(folder, posterior)
                 if posterior.fitted:
                     results.write_fit(folder, posterior.fitted)
-                report = sc.check(settings.seed + 1, posterior, checking, workers=workers)
-                say(spent := _spending(settings, posterior, report, probes), "")
                 shown = replace(settings, check=checking, runs=path and path.name)
-                results.write_report(folder, report, shown, [*notices, spent])
+                subject = _subject(shown, posterior) if store else None
+                if not (subject and results.copy_report(folder, subject)):
+                    report = results.checked(settings, posterior, checking, workers)
+                    say(spent := _spending(settings, posterior, report, probes), "")
+                    results.write_report(folder, report, shown, [*notices, spent], subject)
+
+
+def _subject(settings: Settings, posterior: sc.Posterior) -> str:
+    """The same options, model and draws would repeat the checks, run for run."""
+    model = posterior.model
+    rules = [vertex.rule for vertex in model.graph.vertices.values()]
+    return fingerprint("the model", (repr(settings), rules, model.bound, posterior.z))
 
 
 def _chosen(settings: Settings) -> bool:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 SIMULATIONS = 10_000
 MOST_FOR_CHECKS = 300
+FEWEST_FOR_CHECKS = 90
 SAMPLERS = ("nuts", "smc", "gibbs", "importance", "nested", "mgvi", "geovi", "svi")
 
 

@@ -76,14 +76,14 @@ def check(settings: Settings) -> None:
     if POSTERIOR not in present(settings.out):
         raise SbiError(f"{settings.out} holds no posterior. Make one with `sbi-core sample`.")
     model = load(settings.problem)
-    runs = choices.runs_for_checks(settings, model)
     with (
         workers_of(settings) as workers,
         held(settings.out, builds_on=[FIT, *SAMPLED]) as folder,
         results.listing(folder),
     ):
         posterior = sc.load(settings.out / POSTERIOR, model, edited=settings.edited)
-        report = sc.check(settings.seed + 1, posterior, runs, workers=workers)
+        runs = choices.runs_for_checks(settings, model, posterior.fitted is not None)
+        report = results.checked(settings, posterior, runs, workers)
         unknown: dict[str, Any] = dict.fromkeys(["observed", "method", "sampler", "draws"])
         results.write_report(folder, report, replace(settings, check=runs, **unknown))
         folder.remember(command="check", finished=True)
