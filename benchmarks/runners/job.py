@@ -12,7 +12,8 @@ from pathlib import Path
 import numpy as np
 
 CASE_DRAWS = 1_000  # posterior draws for each case of a calibration
-PACKAGES = {"sbi-core", "sbi", "sbijax", "bayesflow", "jax", "blackjax", "torch", "keras", "numpy"}
+PACKAGES = {"sbi-core", "jax", "blackjax", "torch", "keras", "numpy"}
+PEERS = {path.stem for path in Path(__file__).parent.glob("*.txt")}
 
 
 class Job:
@@ -60,7 +61,8 @@ def serve(*actions):
     name, folder = sys.argv[1], Path(sys.argv[2])
     job = Job(folder)
     {action.__name__: action for action in actions}[name](job)
-    versions = {found.name: found.version for found in distributions() if found.name in PACKAGES}
+    installed = {found.name.lower(): found.version for found in distributions()}
+    versions = {name: installed[name] for name in (PACKAGES | PEERS) & installed.keys()}
     job.report["versions"] = {"python": platform.python_version(), **versions}
     np.save(folder / "draws.npy", np.array(job.draws))
     (folder / "report.json").write_text(json.dumps(job.report))

@@ -124,3 +124,11 @@ def test_a_scalar_mean_on_an_image_is_an_array_of_zeros():
         return sc.sample(0, model.given(d=np.ones((2, 3))), sc.mgvi(correct=False), 10)["x"]
 
     np.testing.assert_allclose(draws(0), draws(np.zeros((2, 3))), atol=1e-12)
+
+
+def test_a_large_model_gets_as_many_draws_as_it_can_afford():
+    model = sc.Model(x=sc.Normal(0, 1, shape=20_000), y=lambda x: sc.Normal(x, 1))
+    posterior = sc.sample(0, model.given(y=np.ones(20_000)), sc.mgvi())
+    assert posterior.draws == 50
+    assert posterior["x"].mean() == pytest.approx(0.5)
+    assert posterior["x"].var() == pytest.approx(0.5, rel=0.01)

@@ -61,6 +61,7 @@ def test_linearity(name):
     "prior, child, conjugate",
     [
         (sc.Gamma(1), lambda d: sc.Normal(Y, d**-0.5), True),
+        (sc.Gamma(1), lambda d: sc.Normal(Y, precision=d), True),
         (sc.Gamma(1), lambda d: sc.Normal(Y, 1 / jnp.sqrt(2 * d * (1 + Y))), True),
         (sc.Gamma(1), lambda d: sc.MultivariateNormal(Y, np.eye(4) / d), True),
         (sc.Exponential(1), lambda d: sc.Smooth(precision=d, shape=4), True),

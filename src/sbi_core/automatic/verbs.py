@@ -13,7 +13,6 @@ from sbi_core.estimators.sources import continued, read
 from sbi_core.joint import Model
 from sbi_core.runtime.execution import float64
 from sbi_core.runtime.seeds import Seed, generator
-from sbi_core.samplers.converging import converging
 from sbi_core.sampling import DRAWS, require_draws, sample
 from sbi_core.sequential import Plan, run_rounds
 from sbi_core.simulation.dataset import Dataset
@@ -79,7 +78,7 @@ def infer(
     key: Seed,
     bound: Model,
     simulations: int | None = None,
-    draws: int = DRAWS,
+    draws: int | None = None,
     store: Location = None,
     workers: Any = None,
     *,
@@ -97,7 +96,7 @@ def infer(
         )
     roles = bound.roles
     if (roles.observed or roles.factors) and set(roles.observed) <= roles.slots.keys():
-        return sample(key, bound, converging(), draws)
+        return sample(key, bound, draws=draws)
     simulations = SIMULATIONS if simulations is None else simulations
     require_count("simulations", simulations, least=FEWEST_RUNS)
     rng = generator(key)
@@ -107,6 +106,8 @@ def infer(
         return sample(rng, fitted, draws=draws, extrapolate=extrapolate)
     early = [simulations // 5] * 3 if simulations >= FEWEST_FOR_ROUNDS else []
     plan = Plan([*early, simulations - sum(early)], choose, None, widened())
-    posterior = run_rounds(rng, bound, plan, draws, workers, extrapolate, store)
+    posterior = run_rounds(
+        rng, bound, plan, DRAWS if draws is None else draws, workers, extrapolate, store
+    )
     sizes = " + ".join(f"{size:,}" for size, _ in posterior.fitted.data.sources)  # type: ignore[union-attr]
     return replace(posterior, notes=(f"Chose rounds of {sizes} simulations.", *posterior.notes))

@@ -1,27 +1,43 @@
 """Families on the whole real line."""
 
+from dataclasses import InitVar, field
+
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.scipy import special, stats
 
 from sbi_core.distributions import tails
 from sbi_core.distributions.distribution import Distribution, family
 from sbi_core.distributions.inversion import LOGIT_BETA
-from sbi_core.distributions.parameters import Parameter, finite, positive
+from sbi_core.distributions.parameters import Parameter, finite, positive, stored
+from sbi_core.errors import ModelError
 
 
 @family
 class Normal(Distribution):
-    """Mean `loc` and standard deviation `scale`.
+    """Mean `loc`, and standard deviation `scale` (by default 1) or `precision ** -0.5`.
 
     >>> Normal(0, 1, shape=3)
     Normal(loc=0, scale=1, shape=(3,))
+    >>> Normal(0, precision=4)
+    Normal(loc=0, scale=0.5)
     """
 
     loc: Parameter = 0.0
-    scale: Parameter = 1.0
+    scale: Parameter = None
+    precision: InitVar[Parameter] = field(default=None, kw_only=True)
     rules = (finite("loc"), positive("scale"))
+
+    def __post_init__(self, precision: Parameter) -> None:  # type: ignore[override]
+        if self.scale is None:
+            with np.errstate(all="ignore"):  # `check` reports a scale that is not positive.
+                scale = 1.0 if precision is None else stored(precision) ** -0.5
+            object.__setattr__(self, "scale", scale)
+        elif precision is not None:
+            raise ModelError("Normal takes a scale or a precision, but got both.")
+        super().__post_init__()
 
     def _log_density(self, x: Array) -> Array:
         # Standardising first avoids the square of a very small or large scale.
