@@ -57,6 +57,7 @@ def test_a_grid_that_touches_the_edges_is_taken_on_request():
         (FRAME.drop(columns="t[0]"), "each entry of 't'"),
         (FRAME.assign(k="one"), "real numbers .* 'k'"),
         (FRAME[:0], "no rows"),
+        (FRAME.assign(k=FRAME.k.drop(7)), "no finite 'k' in row 7"),
         ({"t": ARRAYS["t"], "k": ARRAYS["k"]}, "no column 'y'"),
         (ARRAYS | {"k": ARRAYS["k"][1:]}, "one row per run"),
         (ARRAYS | {"t": ARRAYS["t"][:, 0]}, r"'t' has shape \(2,\)"),

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import sbi_core as sc
 from sbi_core.driver.folder import CHECKED, DRAWS, FIT, POSTERIOR, REPORT, Folder, ledger
@@ -63,9 +64,7 @@ def write_posterior(folder: Folder, posterior: sc.Posterior) -> None:
     folder.write(POSTERIOR, posterior.save)
 
 
-def checked(
-    settings: Settings, posterior: sc.Posterior, runs: int, workers: sc.Workers | None
-) -> sc.Report:
+def checked(settings: Settings, posterior: sc.Posterior, runs: int, workers: Any) -> sc.Report:
     if runs and not posterior.fitted:
         say("Checking the sampler on simulated data. With a slow model, --check 0 skips that.")
     return sc.check(settings.seed + 1, posterior, runs, workers=workers)

@@ -32,7 +32,7 @@ def run(settings: Settings) -> None:
         with held(settings.out) as folder, results.listing(folder):
             store, remarks = _store(settings, bound) if learned else (None, [])
             say(*notices, *remarks)
-            path = store and Path(store.path)
+            path = Path(store.path) if store else None
             results.remember(folder, settings, path)
             with results.working(folder, "run"):
                 if learned:
@@ -42,7 +42,7 @@ def run(settings: Settings) -> None:
                 results.write_posterior(folder, posterior)
                 if posterior.fitted:
                     results.write_fit(folder, posterior.fitted)
-                shown = replace(settings, check=checking, runs=path and path.name)
+                shown = replace(settings, check=checking, runs=path.name if path else None)
                 subject = _subject(shown, posterior) if store else None
                 if not (subject and results.copy_report(folder, subject)):
                     report = results.checked(settings, posterior, checking, workers)

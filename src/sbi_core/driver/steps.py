@@ -29,7 +29,8 @@ def completed(options: dict[str, Any]) -> Settings:
     if "problem" in options and paths.get("problem") != options["problem"].absolute():
         paths = {}  # The observation belongs to the other problem.
     others = {name: earlier[name] for name in ("seed", "simulator_version") if name in earlier}
-    return Settings(**paths | others | options)
+    merged: dict[str, Any] = paths | others | options
+    return Settings(**merged)
 
 
 def simulate(settings: Settings) -> None:

@@ -61,7 +61,9 @@ def suited(work: Work) -> tuple[Path, list[str]]:
         return last, []
     paths = [settings.out / name for name in stores(settings.out)]
     manifests = {path: files.read_manifest(path) for path in sorted(paths, key=lambda p: p != last)}
-    ours, empty, refusals = [], [], {}
+    ours: list[Path] = []
+    empty: list[Path] = []
+    refusals = {}
     for path in manifests:
         try:
             (ours if work.resumes(path) else empty).append(path)

@@ -9,7 +9,7 @@ import numpy as np
 
 from sbi_core.errors import SbiError
 from sbi_core.model.columns import column_names, table
-from sbi_core.model.impossible import describe_row
+from sbi_core.model.impossible import describe_row, finite_rows
 from sbi_core.model.latent import LatentSpace
 from sbi_core.runtime.execution import float64, in_blocks
 from sbi_core.simulation.dataset import Dataset
@@ -41,6 +41,11 @@ def imported(model: "Model", source: Any, keys: tuple[str, ...], from_prior: boo
         if found != shape and not math.prod(found) == math.prod(shape) == 1:
             raise SbiError(f"{name!r} has shape {shape} in the model, but {found} in each row.")
         columns[name] = columns[name].reshape(count, *shape).astype(float)
+        if not (whole := finite_rows(columns[name], count)).all():
+            raise SbiError(
+                f"{sheet.title} has no finite {name!r} in row {whole.argmin()}, counting from 0. "
+                "Only outputs may have gaps: fill it in, or drop that run."
+            )
     z = _latents(space, {name: columns[name] for name in space.names})
     if from_prior:
         _require_from_prior(space, z)
