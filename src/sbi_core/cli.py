@@ -107,7 +107,7 @@ OPTIONS: dict[str, dict[str, Any]] = {
     },
     "rounds": _count(1, "equal rounds, by nle unless --method says npe; 1 uses the prior only"),
     "sampler": {"choices": ["auto", *SAMPLERS], "help": "how to draw (default: auto)"},
-    "draws": _count(2, f"draws from the posterior (default: {Settings.draws})"),
+    "draws": _count(2, "draws from the posterior (default: 10000, or fewer for large models)"),
     "extrapolate": _flag("answer even if the observation is far beyond all simulations"),
     "workers": _count(1, "processes that run a Python simulator (default: 1)"),
     "scheduler": {"metavar": "ADDRESS", "help": "a Dask scheduler, in place of --workers"},

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.random import Generator
@@ -130,7 +131,7 @@ def calibrate(
     cases: int = 200,
     draws: int = 1000,
     *,
-    workers: int | None = None,
+    workers: Any = None,
 ) -> Calibration:
     """Simulate `cases` new observations, and take `draws` posterior draws for each.
 

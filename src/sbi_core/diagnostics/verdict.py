@@ -4,7 +4,7 @@ import html
 import textwrap
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.random import Generator
@@ -109,7 +109,7 @@ class Report:
 
 @float64
 def check(
-    key: Seed, result: Fitted | Posterior, simulations: int = 300, *, workers: int | None = None
+    key: Seed, result: Fitted | Posterior, simulations: int = 300, *, workers: Any = None
 ) -> Report:
     """Run every check that a budget of new `simulations` allows, and say what each one found.
 
@@ -195,7 +195,7 @@ def _effective(draws: Draws) -> np.ndarray:
 
 
 def _predictive(
-    rng: Generator, posterior: Posterior, runs: int, workers: int | None
+    rng: Generator, posterior: Posterior, runs: int, workers: Any
 ) -> tuple[Dataset | None, Finding]:
     check, (names, observation) = "posterior predictive", _observed(posterior)
     if not names:

@@ -22,7 +22,7 @@ class Settings:
     method: str = "auto"
     rounds: int | None = None
     sampler: str = "auto"
-    draws: int = 10_000
+    draws: int | None = None
     extrapolate: bool = False
     workers: int = 1
     scheduler: str | None = None
