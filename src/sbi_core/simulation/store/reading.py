@@ -43,6 +43,8 @@ class Reader:
         self.path = Path(path)
         self.manifest = files.read_manifest(self.path)
         self._listings: dict[Path, list[Part]] = {}
+        # For each table, the file in which the last batch ended. The next one begins there.
+        self._unspent: dict[tuple[Part, bool], dict[str, np.ndarray]] = {}
 
     @property
     def sizes(self) -> list[int]:
@@ -147,7 +149,12 @@ class Reader:
         """For each file of a table, its runs from `start` up to `stop`, counted from `start`."""
         for part in self._parts(folder):
             if part.first < stop and part.last >= start:
-                columns = part.read(names)
+                columns = self._unspent.pop((part, bool(names)), None) or part.read(names)
+                if part.last >= stop:
+                    kept = {
+                        key: c for key, c in self._unspent.items() if key[0].path.parent != folder
+                    }
+                    self._unspent = kept | {(part, bool(names)): columns}
                 if part.first < start or part.last >= stop:
                     columns = take(columns, (columns[RUN] >= start) & (columns[RUN] < stop))
                 yield columns.pop(RUN) - start, columns
