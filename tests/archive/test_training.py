@@ -14,8 +14,9 @@ import pytest
 
 import sbi_core as sc
 from sbi_core.estimators import sources, training
-from sbi_core.estimators.course import Course, joined
+from sbi_core.estimators.baseline import Baseline
 from sbi_core.estimators.density import _split
+from sbi_core.estimators.scratch import blocks, spilled
 from sbi_core.estimators.summaries import Linear, Responsive, Summarised
 from sbi_core.simulation.store import checkpoints
 
@@ -205,11 +206,27 @@ def test_the_sample_and_the_rest_hold_every_run_once(large):
     assert sorted(sample.exceptions) == list(np.flatnonzero(sample["t"] > 1))
     assert sample.sources == ((len(sample), None),)
     examples = stream.behind(sources.prepare(model, sample)[1], ("y",))
-    with joined(examples.outputs, examples.course.through(lambda runs: runs.outputs)) as table:
-        found = table[np.arange(len(table))].ravel()
-    np.testing.assert_array_equal(np.sort(found), np.sort(whole["y"][~whole.failed]))
-    with joined(found, Course()) as same:
-        assert same is found
+    with spilled((runs.outputs for runs in (examples, *examples.course.rest())), large) as table:
+        found = np.concatenate(list(blocks(table)))
+        np.testing.assert_array_equal(table[[[5, 0], [3000, 5]]], found[[[5, 0], [3000, 5]]])
+    np.testing.assert_array_equal(
+        np.sort(found.ravel()), np.sort(np.float32(whole["y"][~whole.failed]))
+    )
+
+
+@pytest.mark.parametrize("chained", [False, True])
+def test_a_baseline_from_blocks_has_the_scale_of_its_errors_on_new_rows(chained):
+    rng = np.random.default_rng(0)
+    context = rng.normal(1, 1, size=(5300, 100))
+    x = context @ rng.normal(size=(100, 8)) + rng.normal(size=(5300, 8)).cumsum(1)
+    parts = [(x[rows], context[rows]) for rows in np.split(np.arange(300), 3)]
+    baseline, inflation = Baseline.fit_blocks(parts, chained)
+    residuals = baseline.residual(x, context)
+    assert (residuals[:300] * inflation).std() == pytest.approx(1)
+    assert residuals[300:].std() == pytest.approx(1, abs=0.06)
+    assert baseline.scale == pytest.approx(
+        Baseline.fit(x[:300], context[:300], chained)[0].scale, 0.05
+    )
 
 
 def test_devices_share_each_batch():

@@ -1,5 +1,6 @@
 """The linear part of a conditional density, which least squares finds better than a network."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,29 +33,30 @@ class Baseline(NamedTuple):
         mean = joint.mean(0)
         joint = (joint - mean) / np.sqrt(len(joint))
         whole, held_out = joint.T @ joint, joint[::5].T @ joint[::5]
-
-        def errors(filters: np.ndarray, gram: np.ndarray) -> np.ndarray:
-            return np.sum(filters * (gram @ filters), axis=0)
-
-        scores = [
-            errors(_filters(whole - held_out, first, p, chained), held_out) for p in PENALTIES
-        ]
-        chosen = np.argmin(scores, axis=0)
-        filters: Any = sum(
-            _filters(whole, first, PENALTIES[i], chained) * (chosen == i) for i in set(chosen)
-        )
+        filters, chosen = _ridge(whole, held_out, first, chained)
         inflation: Any = 1.0
         if first > WIDE:
-            leverage = sum(
-                _leverage(joint, whole, first, PENALTIES[i], chained) * (chosen == i)
-                for i in set(chosen)
-            )
-            inflation = 1 / np.maximum(1 - leverage, 0.01)
-        scale = np.sqrt(((joint @ filters * inflation) ** 2).sum(0).clip(1e-12))
-        mixing = filters[first:]
-        earlier = np.eye(len(scale)) - mixing
-        unmixing = np.linalg.inv(mixing)
-        return Baseline(-filters[:first], earlier, mean @ filters, scale, unmixing), inflation
+            inflation = 1 / np.maximum(1 - _leverages(joint, whole, first, chosen, chained), 0.01)
+        variance = ((joint @ filters * inflation) ** 2).sum(0)
+        return _baseline(filters, mean, variance), inflation
+
+    @staticmethod
+    def fit_blocks(
+        blocks: Iterable[tuple[np.ndarray, np.ndarray]], chained: bool = True
+    ) -> tuple["Baseline", Any]:
+        """`fit` in one pass over blocks of `x` and context. All rows share the factor."""
+        sums: Any = 0
+        for x, context in blocks:
+            rows, first = np.hstack([context, x, np.ones((len(x), 1))]), context.shape[1]
+            sums += np.array([part.T @ part for part in (rows, rows[::5].copy())])
+        count, total = sums[0, -1, -1], sums[0, -1, :-1]
+        centring = np.vstack([np.eye(len(total)), -total / count]) / np.sqrt(count)
+        whole, held_out = (centring.T @ gram @ centring for gram in sums)
+        filters, chosen = _ridge(whole, held_out, first, chained)
+        # Any rows with the same Gram matrix have the same total leverage.
+        leverage = _leverages(_root(whole, PENALTIES[0]), whole, first, chosen, chained).sum(0)
+        inflation = 1 / np.maximum(1 - leverage / count, 0.01)
+        return _baseline(filters, total / count, _errors(filters, whole) * inflation**2), inflation
 
     def residual(self, x: Any, context: Any) -> Any:
         return (x - x @ self.on_earlier - context @ self.on_context - self.intercept) / self.scale
@@ -62,6 +64,30 @@ class Baseline(NamedTuple):
     def restore(self, residual: Any, context: Any) -> Any:
         """The inverse of `residual`."""
         return (residual * self.scale + context @ self.on_context + self.intercept) @ self.unmixing
+
+
+def _baseline(filters: np.ndarray, mean: np.ndarray, variance: np.ndarray) -> Baseline:
+    on_context, mixing = np.split(filters, [len(filters) - len(variance)])
+    earlier, scale = np.eye(len(variance)) - mixing, np.sqrt(variance.clip(1e-12))
+    return Baseline(-on_context, earlier, mean @ filters, scale, np.linalg.inv(mixing))
+
+
+def _ridge(whole: np.ndarray, held_out: np.ndarray, first: int, chained: bool) -> tuple[Any, Any]:
+    """The filters, and the index of each one's penalty, from two Gram matrices."""
+    scores = [_errors(_filters(whole - held_out, first, p, chained), held_out) for p in PENALTIES]
+    chosen = np.argmin(scores, axis=0)
+    parts = (_filters(whole, first, PENALTIES[i], chained) * (chosen == i) for i in set(chosen))
+    return sum(parts), chosen
+
+
+def _errors(filters: np.ndarray, gram: np.ndarray) -> np.ndarray:
+    return np.sum(filters * (gram @ filters), axis=0)
+
+
+def _leverages(joint: np.ndarray, gram: np.ndarray, first: int, chosen: Any, chained: bool) -> Any:
+    return sum(
+        _leverage(joint, gram, first, PENALTIES[i], chained) * (chosen == i) for i in set(chosen)
+    )
 
 
 def _filters(gram: np.ndarray, first: int, penalty: float, chained: bool) -> Any:

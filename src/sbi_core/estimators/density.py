@@ -14,8 +14,9 @@ from numpy.random import Generator
 
 from sbi_core.errors import SbiError, require_count
 from sbi_core.estimators.baseline import Baseline
-from sbi_core.estimators.course import Course, joined
+from sbi_core.estimators.course import Course
 from sbi_core.estimators.encoding import Cells
+from sbi_core.estimators.residuals import dequantised, example_of, residuals
 from sbi_core.estimators.training import Losses, Training, train
 from sbi_core.networks.mixture import mixture_flow
 from sbi_core.runtime.execution import concurrently
@@ -49,7 +50,7 @@ class NegativeLogDensity:
             return -apply(cells.x, context, method="log_prob")
         if hasattr(self.module, "log_mass"):
             return -apply(*cells, context, method="log_mass")
-        points = _dequantised(np.random.default_rng(0), cells, CELL_POINTS)
+        points = dequantised(np.random.default_rng(0), cells, CELL_POINTS)
         log_probs = jax.vmap(lambda x: apply(x, context, method="log_prob"))(points)
         return -jax.nn.logsumexp(log_probs)
 
@@ -70,7 +71,7 @@ class Density:
 
     def log_probs(self, cells: Cells, context: Array) -> Array:
         """Each member's log density. For cells it is a mass, up to a constant."""
-        example = _example(self.baseline, cells, context)
+        example = example_of(self.baseline, cells, context)
         losses = jax.vmap(self.objective.loss, (0, None))(self.weights, example)
         return -losses - jnp.log(self.baseline.scale).sum()
 
@@ -122,20 +123,12 @@ class Learner:
         the cost of a density.
         """
         course, members = course or Course(), start.members if start else self.members
-        baseline, inflation = Baseline.fit(cells.x, context, self.chained)
         objective = NegativeLogDensity(self.network(cells.x.shape[1]))
         if start and start.objective != objective:
             raise SbiError("initial was fitted with another network. Leave out the estimator.")
-
-        def seen(rows: tuple[Cells, np.ndarray], inflation: Any = 1) -> tuple[Cells, np.ndarray]:
-            residuals, context = _example(baseline, *rows)
-            residuals = residuals._replace(x=np.float32(inflation) * residuals.x)
-            if residuals.below is not None and not hasattr(objective.module, "log_mass"):
-                residuals = Cells(_dequantised(rng, residuals, len(context)))
-            return residuals, context
-
-        first = seen((cells, context), inflation)
-        given = first, importance, start and start.weights, self.training.validation, course.new
+        rows, masses = (cells, context), hasattr(objective.module, "log_mass")
+        options = self.training.validation, self.chained, course.new
+        given = rows, importance, start and start.weights, options
         checkpoints = course.checkpoints.of(functools.cache(lambda: _rounded(given)))
 
         def member(training: Training, job: tuple[int, Generator]) -> tuple[Any, Losses]:
@@ -153,7 +146,7 @@ class Learner:
             )
 
         with (
-            joined(first, course.through(seen)) as examples,
+            residuals(rng, rows, course, self.chained, masses) as (baseline, examples),
             progress("Training", members * (1 + self.brief_first)) as bar,
         ):
             count = len(examples[1])
@@ -196,19 +189,3 @@ def _rounded(tree: Any) -> str:
         return fingerprint(
             "", jax.tree.map(lambda a: np.asarray(a, np.float16) if np.ndim(a) else a, tree)
         )
-
-
-def _example(baseline: Baseline, cells: Cells, context: Any) -> tuple[Cells, Any]:
-    """What a network sees. Only here, once centred and scaled, do values drop to float32."""
-    reach = jax.tree.map(lambda part: part / baseline.scale, cells[1:])
-    example = Cells(baseline.residual(cells.x, context), *reach), context
-    return jax.tree.map(lambda part: part.astype(np.float32), example)
-
-
-def _dequantised(rng: Generator, cells: Cells, count: int) -> Any:
-    """Points spread over the cells, for a network that has only a density."""
-    xp = cells.x.__array_namespace__()
-    inner = xp.minimum(cells.below, cells.above)
-    below, above = xp.minimum(cells.below, 3 * inner), xp.minimum(cells.above, 3 * inner)
-    strata = rng.permuted(np.tile(np.arange(count)[:, None], cells.x.shape[-1]), axis=0)
-    return cells.x - below + ((strata + 0.5) / count).astype(np.float32) * (below + above)
