@@ -108,7 +108,7 @@ def _follow(
         observed, examples = prepare(bound, data)
         examples = examples if last else replace(examples, planned=sum(plan.sizes))
         estimator, notes = plan.choose(examples)
-        course = Course(checkpoints=Checkpoints.within(runs.writer and runs.writer.path))
+        course = Course(checkpoints=Checkpoints.within(runs.writer.path if runs.writer else None))
         examples = replace(examples, course=course)
         fitted = replace(
             fit_examples(fitting, bound, data, estimator, observed, examples), notes=notes

@@ -73,7 +73,7 @@ _GUIDES = (
 )
 
 CATALOGUE: dict[str, Any] = {
-    entry.__name__: entry
+    entry.__name__: entry  # type: ignore[attr-defined]
     for entry in (
         *(*_FAMILIES, *_MODELS, *_DATA, *_FITS, *_POSTERIORS, *_SAMPLERS, *_GUIDES),
         *(functools.partial, Partial),

@@ -136,6 +136,7 @@ class _Builder:
                 return _posterior(**fields)
         if not isinstance(kind := _entry(name), type):
             raise TypeError(f"{name} is no type")
+        fields.pop("store", None)  # No file may say where a sampler writes.
         return kind(**fields)
 
     def _supplied(self, absent: Absent) -> Any:

@@ -141,6 +141,7 @@ def _fields(value: Any) -> dict[str, Any]:
                 fields["network"] = Absent("your network", "network")
         case _ if hasattr(value, "apply") and not isinstance(value, Absent):  # A flax module.
             del fields["parent"], fields["name"]
+    fields.pop("store", None)  # A sampler's checkpoints.
     if isinstance(fields.get("initial"), Posterior):
         fields["initial"] = None  # Or a run that was continued would hold all before it.
     return fields

@@ -21,7 +21,6 @@ from sbi_core.estimators.training import Losses, Training, train
 from sbi_core.networks.mixture import mixture_flow
 from sbi_core.runtime.execution import concurrently
 from sbi_core.runtime.progress import progress
-from sbi_core.simulation.store.fingerprint import fingerprint
 
 Network = Callable[[int], nn.Module]
 """Takes the number of dimensions, and gives a flax module with `log_prob(x, context)` and, for a
@@ -129,7 +128,7 @@ class Learner:
         rows, masses = (cells, context), hasattr(objective.module, "log_mass")
         options = self.training.validation, self.chained, course.new
         given = rows, importance, start and start.weights, options
-        checkpoints = course.checkpoints.of(functools.cache(lambda: _rounded(given)))
+        checkpoints = course.checkpoints.of(lambda: _rounded(given))
 
         def member(training: Training, job: tuple[int, Generator]) -> tuple[Any, Losses]:
             index, stream = job
@@ -183,9 +182,7 @@ def _better(attempts: list[list[tuple[Any, Losses]]], keep_ties: bool) -> list[t
     return attempts[-1] if scores[-1] < scores[0] - TIE else attempts[0]
 
 
-def _rounded(tree: Any) -> str:
-    """A hash that another processor's rounding is unlikely to change."""
+def _rounded(tree: Any) -> Any:
+    """So coarsely that another processor's rounding is unlikely to show."""
     with np.errstate(over="ignore"):
-        return fingerprint(
-            "", jax.tree.map(lambda a: np.asarray(a, np.float16) if np.ndim(a) else a, tree)
-        )
+        return jax.tree.map(lambda a: np.asarray(a, np.float16) if np.ndim(a) else a, tree)

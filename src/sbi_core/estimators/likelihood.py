@@ -48,8 +48,8 @@ class NLE:
             return _outcome(runs.succeeded[:, None]), scaling(runs.parameters)
 
         def learn(learner: Learner, view: Any, start: Any) -> tuple[Density, list[Losses]]:
-            course = examples.course.through(view)
-            return learner.learn(rng, *view(examples), start=start, course=course)
+            (cells, context), course = view(examples), examples.course.through(view)
+            return learner.learn(rng, cells, context, start=start, course=course)
 
         density, chance, losses = None, None, list[Losses]()
         if outputs:

@@ -29,7 +29,8 @@ class NPE:
 
     def __call__(self, rng: Generator, examples: Examples) -> Surrogate:
         (z, context), course = _rows(examples), examples.course.through(_rows)
-        start = (earlier := course.earlier(LearnedPosterior)) and earlier.density
+        earlier = course.earlier(LearnedPosterior)
+        start = earlier.density if earlier else None
         log_ratio = examples.log_ratio(z.x)
         learner = self.learner.sized(examples.planned, examples.effort)
         if np.ptp(log_ratio) == 0:

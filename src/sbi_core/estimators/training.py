@@ -137,7 +137,7 @@ def train(
         )
         leaves, structure = jax.tree.flatten(given)
         shapes = tuple(jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves)
-        return seed, steps, settings.patience, _program(objective, optimizer, structure, shapes)
+        return seed, steps, settings.patience, _program(objective, optimizer, structure, shapes)  # type: ignore[arg-type]
 
     with jax.enable_x64(False):
         seed, file = (
@@ -176,7 +176,7 @@ def train(
 
 
 @functools.lru_cache(maxsize=16)
-def _program(objective: Objective, optimizer: Any, structure: Any, shapes: Any) -> str:
+def _program(objective: Any, optimizer: Any, structure: Any, shapes: Any) -> str:
     """The text of a chunk, which shows any change to a network or to an optimiser's settings."""
     return _chunk.lower(objective, optimizer, *structure.unflatten(shapes)).as_text()
 

@@ -1,6 +1,6 @@
 """What the methods ask of linear algebra, which is dense for small models and else matrix-free."""
 
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -59,6 +59,10 @@ class Algebra(Protocol):
 
     @property
     def block(self) -> int: ...
+
+    @property
+    def memory(self) -> dict[str, Any]:
+        """The attributes that earlier solves have changed, which a checkpoint must keep."""
 
     def examine(self, points: np.ndarray) -> tuple[np.ndarray, Direct]:
         """The mean energy of `points`, and the Newton step that moves them all alike."""

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -37,6 +37,10 @@ class Dense:
     target: Target
     block: int
     hessian: bool = False
+
+    @property
+    def memory(self) -> dict[str, Any]:
+        return {}
 
     def expand(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The energy, its gradient and the curvature at each point."""

@@ -13,6 +13,7 @@ from sbi_core.samplers.geometric.geometry import assess, culprits, entries
 from sbi_core.samplers.geometric.newton import Minimum, minimise
 from sbi_core.samplers.geometric.records import History, Iteration
 from sbi_core.samplers.solvers import dot
+from sbi_core.simulation.store.checkpoints import Checkpoint, Checkpoints
 
 MOST_STEPS = 100
 MOST_HALVINGS = 30
@@ -34,21 +35,30 @@ def iterate(
     stages: Sequence[Stage],
     curved: bool,
     tolerance: float,
+    checkpoints: Checkpoints,
 ) -> tuple[History, Offsets | None]:
     """Go through `stages` until the centre is at rest under the settings of the last.
 
     Every iteration uses the same noise. So the centre has a fixed point to reach, and each solve
     can start from the one before.
     """
-    space, records, offsets = algebra.target.space, [], None
-    damping, last_move, at_rest = 1.0, np.zeros(space.size), False
+    space, records, offsets = algebra.target.space, list[Iteration](), None
+    damping, last_move, at_rest, finished = 1.0, np.zeros(space.size), False, False
+    given = centre, seed, stages, curved, tolerance
+    file = Checkpoint(checkpoints.of(lambda: given))
+    if saved := file.load((centre, last_move, Offsets(centre, centre, 0), algebra.memory)):
+        (centre, last_move, offsets, memory), (damping, at_rest, finished, history) = saved
+        records = [Iteration(*fields) for fields in history]
+        vars(algebra).update(memory)
 
     def enough(fall: np.ndarray) -> np.ndarray:
         # The offsets change once the centre has moved, so a long move need not be precise.
         return np.clip(fall / 30, tolerance**2 / 2 + 1e-12, max(1, space.size / 100))
 
     with progress("Fitting", len(stages)) as bar:
-        for index, stage in enumerate(stages):
+        bar.update(len(records))
+        while not finished:
+            stage, *later = stages[len(records) :]
             sampled = ~entries(space, stage.point)
             offsets = algebra.offsets(centre, sampled, seed, stage.pairs, curved, offsets)
             rows, invalid = _possible(algebra, centre, offsets.rows)
@@ -64,12 +74,16 @@ def iterate(
             records.append(record(algebra, found, rows, offsets, invalid, shift))
             bar.update()
             at_rest = shift < tolerance and bool(found.converged[0])
-            if at_rest and set(stages[index:]) == {stage}:
-                break
+            finished = not later or (at_rest and set(later) == {stage})
+            if file.is_due(finished):
+                arrays = centre, last_move, offsets, algebra.memory
+                file.save(arrays, (damping, at_rest, finished, records))
     return History(centre, tuple(records), at_rest and records[-1].converged), offsets
 
 
-def warm_up(algebra: Algebra, centre: np.ndarray, seed: int) -> np.ndarray:
+def warm_up(
+    algebra: Algebra, centre: np.ndarray, seed: int, checkpoints: Checkpoints
+) -> np.ndarray:
     """A start for a large model, found with its few global variables as point estimates.
 
     Sampled from the outset, a field's amplitude or spectrum overshoots while the field is still
@@ -79,7 +93,8 @@ def warm_up(algebra: Algebra, centre: np.ndarray, seed: int) -> np.ndarray:
     few = tuple(s.name for s in space.slots if GLOBAL_RATIO * math.prod(s.shape) < space.size)
     if not few or entries(space, few).mean() > 0.5:
         return centre
-    return iterate(algebra, centre, seed, [Stage(1, few)] * WARM_UPS, False, 0.2)[0].centre
+    stages = [Stage(1, few)] * WARM_UPS
+    return iterate(algebra, centre, seed, stages, False, 0.2, checkpoints)[0].centre
 
 
 def descend(

@@ -76,6 +76,10 @@ class MatrixFree:
     _races: int = 0
     _scaling_helps: bool = True
 
+    @property
+    def memory(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("_diagonal", "_races", "_scaling_helps")}
+
     def examine(self, points: np.ndarray) -> tuple[np.ndarray, Direct]:
         value, gradient = 0.0, np.zeros(points.shape[1])
         for own, slope in self._map(lambda z: jax.device_get(_descent(self.target, z)), points):

@@ -17,6 +17,8 @@ from sbi_core.samplers.geometric.geometry import entries, obstacle, require_smoo
 from sbi_core.samplers.geometric.iterations import Stage, iterate, warm_up
 from sbi_core.samplers.geometric.sizes import affordable_draws, algebra_for, require_options
 from sbi_core.samplers.geometric.starts import Initial, require_initial, search, start
+from sbi_core.simulation.store import Location
+from sbi_core.simulation.store.checkpoints import Checkpoints
 
 Pairs: TypeAlias = int | Sequence[int] | Callable[[int], int] | None
 Names: TypeAlias = Iterable[str] | Callable[[int], Iterable[str]]
@@ -42,6 +44,7 @@ class MGVI:
         chunk: the most draws that are worked on at once, which bounds memory.
         dense: whether to write out the metric. By default, for small models.
         most_steps: the limit of one linear solve.
+        store: a folder for checkpoints, from which the same call resumes.
 
     >>> import sbi_core as sc
     >>> model = sc.Model(mean=sc.Normal(0, 1), y=lambda mean: sc.Normal(mean, 1))
@@ -59,6 +62,7 @@ class MGVI:
     chunk: int | None = field(default=None, kw_only=True, repr=False)
     dense: bool | None = field(default=None, kw_only=True, repr=False)
     most_steps: int = field(default=2000, kw_only=True, repr=False)
+    store: Location = field(default=None, kw_only=True, repr=False)
 
     _name = "MGVI"
     _curved = False
@@ -83,11 +87,15 @@ class MGVI:
             require_count("2 × pairs × latents", values, most=MOST_OFFSET_VALUES)
             if entries(target.space, stage.point).all():
                 raise ModelError("point names every variable, which leaves none. Use mode().")
+        solving = type(algebra).__name__, self.most_steps
+        checkpoints = Checkpoints.within(self.store).of_target(target).of(lambda: solving)
         modes, seed = search(rng, algebra), int(rng.integers(2**62))
         centre = start(rng, algebra, self.initial, modes.heaviest)
         if self.initial is None and not isinstance(algebra, Dense):
-            centre = warm_up(algebra, centre, seed + 1)
-        history, offsets = iterate(algebra, centre, seed, stages, self._curved, self.tolerance)
+            centre = warm_up(algebra, centre, seed + 1, checkpoints)
+        history, offsets = iterate(
+            algebra, centre, seed, stages, self._curved, self.tolerance, checkpoints
+        )
         sampled = ~entries(target.space, stages[-1].point)
         fit = Approximation(
             self._name, algebra, history, sampled, self._curved, modes, seed, offsets

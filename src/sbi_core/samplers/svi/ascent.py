@@ -16,6 +16,7 @@ from sbi_core.runtime.progress import progress
 from sbi_core.samplers.svi.approximation import Approximation
 from sbi_core.samplers.svi.elbo import Objective
 from sbi_core.samplers.svi.window import CHUNK, Rows, Window
+from sbi_core.simulation.store.checkpoints import Checkpoints
 
 BOOST = 4
 """A weight that runs one way for a whole window takes steps this much longer in the next."""
@@ -89,7 +90,9 @@ class Ascent:
     tolerance: float
     batch_size: int | None
 
-    def run(self, rng: Generator, fit: Approximation, initial: tuple[Any, Any]) -> Approximation:
+    def run(
+        self, rng: Generator, fit: Approximation, initial: tuple[Any, Any], checkpoints: Checkpoints
+    ) -> Approximation:
         """Fit the form in `fit`, from trees of `Weight` for it and for the learned inputs."""
         objective = Objective.at(fit.whole, fit.trial.form, initial, self.particles)
         fit, size = replace(fit, trial=objective.trial), fit.whole.space.size
@@ -108,7 +111,7 @@ class Ascent:
                 window = Window(
                     length, schedule.averaged(length), self.learning_rate * schedule.decay
                 )
-                move, losses = window.run(rng, objective, rows, bar.update)
+                move, losses = window.run(rng, objective, rows, bar.update, checkpoints)
                 fit, left = replace(fit, losses=np.append(fit.losses, losses)), left - length
                 new = Level.of(losses, epoch)
                 if new.value > min(level.value + 5 * level.error + 20 * slack, UNDEFINED / 10):

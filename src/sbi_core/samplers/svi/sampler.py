@@ -24,6 +24,8 @@ from sbi_core.samplers.svi.approximation import Approximation
 from sbi_core.samplers.svi.ascent import Ascent, Undefined
 from sbi_core.samplers.svi.conclusion import conclude
 from sbi_core.samplers.svi.elbo import Trial
+from sbi_core.simulation.store import Location
+from sbi_core.simulation.store.checkpoints import Checkpoints
 
 FEWEST_WEIGHED = 4000
 MOST_WEIGHED_VALUES = 100_000_000
@@ -39,6 +41,7 @@ class SVI:
     learn: tuple[str, ...]
     initial: Posterior | Mapping[str, Any] | None
     correct: bool
+    store: Location = None
 
     def __call__(self, rng: Generator, target: Target, draws: int) -> Draws:
         refuse_black_boxes(target.space, "svi()")
@@ -52,7 +55,7 @@ class SVI:
         whole, ascent = self._batches(rng, target)
         guide = self.guide or (amortised() if whole.local else correlated(target.space.size))
         cheap = not ascent.batch_size or count * whole.count <= MOST_WEIGHED_VALUES
-        fit = _Fit(rng, ascent, whole, cheap)
+        fit = _Fit(rng, ascent, whole, cheap, Checkpoints.within(self.store).of_target(target))
         try:
             approximation = fit(guide, self._start(rng, target.space), learned)
         except Undefined:
@@ -95,6 +98,7 @@ class _Fit:
     ascent: Ascent
     whole: Batch
     cheap: bool
+    checkpoints: Checkpoints
 
     def __call__(self, guide: Guide, z: np.ndarray, learned: dict[str, Any]) -> Approximation:
         """Fit a guide from around `z`, after its pilot if it has one."""
@@ -112,7 +116,7 @@ class _Fit:
         form, weights = guide.start(self.rng, batch, frame)
         density = guide.has_density(batch)
         start = Approximation(guide, self.whole, Trial(form, None, {}), density, self.cheap, losses)
-        return ascent.run(self.rng, start, (weights, learned))
+        return ascent.run(self.rng, start, (weights, learned), self.checkpoints)
 
 
 def _learnable(target: Target, name: str) -> Any:
@@ -145,6 +149,7 @@ def svi(
     tolerance: float = 0.1,
     initial: Posterior | Mapping[str, Any] | None = None,
     correct: bool = True,
+    store: Location = None,
 ) -> SVI:
     """Fit a guide by maximising the ELBO. `posterior.details` is the fitted `Approximation`.
 
@@ -160,6 +165,7 @@ def svi(
         tolerance: stop when means and sds change by less than this many sds as the steps double.
         initial: an earlier posterior, or a value for each free variable, to start near.
         correct: whether to resample the draws by their importance weights, if those are reliable.
+        store: a folder for checkpoints, from which the same call resumes.
     """
     if guide is not None and not isinstance(guide, Guide):
         raise SbiError(
@@ -182,7 +188,13 @@ def svi(
         raise SbiError("rows are for minibatches and amortised guides: give a batch_size too.")
     ascent = Ascent(steps, particles, learning_rate, tolerance, batch_size)
     return SVI(
-        guide, ascent, None if rows is None else _names(rows), _names(learn), initial, correct
+        guide,
+        ascent,
+        None if rows is None else _names(rows),
+        _names(learn),
+        initial,
+        correct,
+        store,
     )
 
 

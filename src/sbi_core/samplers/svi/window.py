@@ -15,6 +15,7 @@ from sbi_core.runtime.descent import Steps
 from sbi_core.runtime.execution import checkpoint
 from sbi_core.samplers.svi.approximation import MOST_IN_BLOCK
 from sbi_core.samplers.svi.elbo import Objective, at_rest, take_steps
+from sbi_core.simulation.store.checkpoints import Checkpoint, Checkpoints
 
 CHUNK = 50
 
@@ -30,9 +31,12 @@ class Rows:
         return len(self.order) / self.size
 
     def next(self, steps: int) -> np.ndarray:
-        start, self.position = self.position, (self.position + steps * self.size) % len(self.order)
-        places = np.arange(start, start + steps * self.size)
+        places = np.arange(self.position, self.position + steps * self.size)
+        self.skip(steps)
         return self.order.take(places, mode="wrap").reshape(steps, self.size)
+
+    def skip(self, steps: int) -> None:
+        self.position = (self.position + steps * self.size) % len(self.order)
 
 
 class Window(NamedTuple):
@@ -41,7 +45,12 @@ class Window(NamedTuple):
     rate: float
 
     def run(
-        self, rng: Generator, objective: Objective, rows: Rows | None, done: Callable[[int], Any]
+        self,
+        rng: Generator,
+        objective: Objective,
+        rows: Rows | None,
+        done: Callable[[int], Any],
+        checkpoints: Checkpoints,
     ) -> tuple[np.ndarray, np.ndarray]:
         """The average move from a fresh optimiser, and the loss at every step."""
         (length, averaged, rate), batch = self, objective.whole
@@ -54,8 +63,22 @@ class Window(NamedTuple):
         shape = ((objective.particles + 1) // 2, objective.form.noise_size(batch))
         size = math.prod(shape) + (rows.size if rows else 0)
         chunk = next((n for n in (CHUNK, 10) if n * size <= MOST_IN_BLOCK), 1)
-        state, losses, objective = at_rest(len(objective.origin)), [], jax.device_put(objective)
-        for first in range(0, length, chunk):
+        state, losses, taken = at_rest(len(objective.origin)), [], 0
+        start = objective.form, objective.origin, objective.stride, objective.particles
+        given = (
+            self,
+            start,
+            rng.bit_generator.state,
+            rows and (batch.rows, rows.size, rows.position),
+        )
+        file, objective = Checkpoint(checkpoints.of(lambda: given)), jax.device_put(objective)
+        if saved := file.load((state, 0)):
+            (state, earlier), rng.bit_generator.state = saved
+            losses, taken = [earlier], len(earlier)
+            done(min(taken, length))
+            if rows:
+                rows.skip(taken)
+        for first in range(taken, length, chunk):
             checkpoint()
             step = np.arange(first, first + chunk)
             randomness = rng.standard_normal((chunk, *shape)), rows.next(chunk) if rows else None
@@ -65,4 +88,8 @@ class Window(NamedTuple):
             state, values = take_steps(objective, state, steps)
             losses.append(values)
             done(min(chunk, length - first))
+            if finished := first + chunk >= length:  # Only the average is of any further use.
+                state = jax.tree.map(lambda _: 0, state)._replace(average=state.average)
+            if file.is_due(finished):
+                file.save((state, np.concatenate(losses)), rng.bit_generator.state)
         return np.asarray(state.average), np.concatenate(losses)[:length]

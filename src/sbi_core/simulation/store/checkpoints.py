@@ -5,13 +5,14 @@ import json
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
+from sbi_core.model.target import Target
 from sbi_core.simulation.store import Location, Store, files
 from sbi_core.simulation.store.fingerprint import fingerprint
 
@@ -46,7 +47,16 @@ class Checkpoints:
 
     def of(self, identity: Callable[[], Any]) -> "Checkpoints":
         """The checkpoints of a part of the work."""
-        return replace(self, identity=(*self.identity, identity))
+        digest = cache(lambda: fingerprint("The model", identity()))
+        return replace(self, identity=(*self.identity, digest))
+
+    def of_target(self, target: Target) -> "Checkpoints":
+        """The checkpoints of a sampler's work on this target."""
+        space = target.space
+        rules = [space.graph.vertices[name].rule for name in space.nodes]
+        learned = [(term.func, term.args) for term in target.terms]
+        given = space.bound.merged(), space.present, space.slots, target.prior
+        return self.of(lambda: (space.nodes, rules, learned, given))
 
 
 class Checkpoint:
@@ -54,7 +64,7 @@ class Checkpoint:
 
     def __init__(self, checkpoints: Checkpoints) -> None:
         self._folder, self._identity = checkpoints.folder, checkpoints.identity
-        self._began = self._saved = checkpoints.began
+        self._began, self._saved = checkpoints.began, time.monotonic()
 
     def load(self, like: Any) -> tuple[Any, Any] | None:
         """The arrays, in the structure of `like`, and the facts; or `None` if there is no file."""
@@ -80,4 +90,4 @@ class Checkpoint:
     def _path(self) -> Path:
         assert self._folder is not None
         identity = VERSION, [part() for part in self._identity]
-        return self._folder / f"{fingerprint('The model', identity)}.npz"
+        return self._folder / f"{fingerprint('', identity)}.npz"
