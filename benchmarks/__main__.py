@@ -15,6 +15,7 @@ from benchmarks import (
     plot,
     posteriordb,
     scoring,
+    streaming,
     tables,
     variational,
     verdict,
@@ -185,6 +186,15 @@ def parser():
         "results cache",
         kills=number(50, "how often"),
         cases=many(expensive.CASES, help="default: all of %(choices)s"),
+    )
+    command(
+        "streaming",
+        streaming.run,
+        "Fit to a store that is larger than the memory used. It needs 8 GB of disk.",
+        "results cache",
+        runs=number(1_000_000, "of 1,000 outputs each"),
+        steps=number(2000, "for the case that names its estimator"),
+        cases=many(streaming.CASES, help="default: all of %(choices)s"),
     )
     command(
         "verify",

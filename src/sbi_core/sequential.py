@@ -17,7 +17,7 @@ from sbi_core.posterior.posterior import Posterior, Round
 from sbi_core.runtime.execution import float64
 from sbi_core.runtime.seeds import Seed, generator
 from sbi_core.samplers.sampler import Sampler
-from sbi_core.sampling import DRAWS, require_draws, sample
+from sbi_core.sampling import require_draws, sample
 from sbi_core.simulation.campaign import Campaign, campaign
 from sbi_core.simulation.proposal import Focus, Proposal, widened
 from sbi_core.simulation.store import Location
@@ -45,7 +45,7 @@ def run_sequential(
     sampler: Sampler | None = None,
     rounds: int = 4,
     simulations: int = 10_000,
-    draws: int = DRAWS,
+    draws: int | None = None,
     store: Location = None,
     workers: Any = None,
     *,
@@ -74,7 +74,7 @@ def run_rounds(
     rng: Generator,
     bound: Model,
     plan: Plan,
-    draws: int,
+    draws: int | None,
     workers: Any,
     extrapolate: bool,
     store: Location = None,
@@ -93,7 +93,7 @@ def run_rounds(
 
 
 def _follow(
-    rng: Generator, bound: Model, plan: Plan, draws: int, extrapolate: bool, runs: Campaign
+    rng: Generator, bound: Model, plan: Plan, draws: int | None, extrapolate: bool, runs: Campaign
 ) -> Posterior:
     proposal: Proposal | None = None
     records = []

@@ -13,7 +13,7 @@ from sbi_core.estimators.sources import continued, read
 from sbi_core.joint import Model
 from sbi_core.runtime.execution import float64
 from sbi_core.runtime.seeds import Seed, generator
-from sbi_core.sampling import DRAWS, require_draws, sample
+from sbi_core.sampling import require_draws, sample
 from sbi_core.sequential import Plan, run_rounds
 from sbi_core.simulation.dataset import Dataset
 from sbi_core.simulation.forward import simulate
@@ -106,8 +106,6 @@ def infer(
         return sample(rng, fitted, draws=draws, extrapolate=extrapolate)
     early = [simulations // 5] * 3 if simulations >= FEWEST_FOR_ROUNDS else []
     plan = Plan([*early, simulations - sum(early)], choose, None, widened())
-    posterior = run_rounds(
-        rng, bound, plan, DRAWS if draws is None else draws, workers, extrapolate, store
-    )
+    posterior = run_rounds(rng, bound, plan, draws, workers, extrapolate, store)
     sizes = " + ".join(f"{size:,}" for size, _ in posterior.fitted.data.sources)  # type: ignore[union-attr]
     return replace(posterior, notes=(f"Chose rounds of {sizes} simulations.", *posterior.notes))

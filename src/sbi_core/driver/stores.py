@@ -15,7 +15,7 @@ from sbi_core.runtime.seeds import generator
 from sbi_core.simulation.store import Store, files
 from sbi_core.simulation.store.files import StoreError
 from sbi_core.simulation.store.fingerprint import fingerprint
-from sbi_core.simulation.store.opening import _identity, _resumable
+from sbi_core.simulation.store.opening import identity_of, resumable
 
 
 @dataclass(frozen=True)
@@ -31,14 +31,14 @@ class Work:
         store = Store(settings.out, settings.simulator_version)
         observed = {name: model.bound[name] for name in model.roles.observed}
         steering = fingerprint("the observation", observed) if in_rounds else None
-        return Work(settings, _identity(store, generator(settings.seed), model), steering)
+        return Work(settings, identity_of(store, generator(settings.seed), model), steering)
 
     def store(self, path: Path) -> Store:
         return Store(path, self.settings.simulator_version, self.settings.edited)
 
     def resumes(self, path: Path) -> bool:
         """Whether a store has runs to go on with. One that belongs to other work is refused."""
-        return _resumable(path, self.store(path), self.identity, self.steering)
+        return resumable(path, self.store(path), self.identity, self.steering)
 
     def require_readable(self, path: Path) -> None:
         """Refuse a store whose runs come from another model. Their seed does not matter."""

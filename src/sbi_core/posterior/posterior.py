@@ -223,7 +223,7 @@ class Posterior:
         return density.log_height(self, values) - self._log_normaliser
 
     def predict(
-        self, key: Seed, /, draws: int | None = None, workers: int | None = None, **inputs: Any
+        self, key: Seed, /, draws: int | None = None, workers: Any = None, **inputs: Any
     ) -> Dataset:
         """Run the model at each draw, or at `draws` of them, and at new `inputs` if any."""
         rng, z = generator(key), self.z

@@ -37,10 +37,10 @@ PHRASES = {
 @contextmanager
 def locked(store: Store, rng: Generator, model: "Model", in_rounds: bool) -> Iterator[Writer]:
     """The store's writer. The system frees the lock when this process ends, however it does."""
-    path, ours = Path(store.path).expanduser().absolute(), _identity(store, rng, model)
+    path, ours = Path(store.path).expanduser().absolute(), identity_of(store, rng, model)
     observed = {name: model.bound[name] for name in model.roles.observed}
     steering = fingerprint("the observation", observed) if in_rounds else None
-    _resumable(path, store, ours, steering)  # Before the lock, so that a refusal changes nothing.
+    resumable(path, store, ours, steering)  # Before the lock, so that a refusal changes nothing.
     with files.writing(path):
         path.mkdir(parents=True, exist_ok=True)
         try:
@@ -51,7 +51,7 @@ def locked(store: Store, rng: Generator, model: "Model", in_rounds: bool) -> Ite
             ) from None
     with held:
         with files.writing(path):
-            if not _resumable(path, store, ours, steering):
+            if not resumable(path, store, ours, steering):
                 for table in ("parameters", "faults"):
                     shutil.rmtree(path / table, ignore_errors=True)
                 Writer.create(path, ours)
@@ -63,7 +63,7 @@ def locked(store: Store, rng: Generator, model: "Model", in_rounds: bool) -> Ite
         yield writer
 
 
-def _identity(store: Store, rng: Generator, model: "Model") -> dict[str, Any]:
+def identity_of(store: Store, rng: Generator, model: "Model") -> dict[str, Any]:
     vertices = model.graph.vertices
     digests = {name: fingerprint(repr(name), vertex.rule) for name, vertex in vertices.items()}
     priors = [name for name, vertex in vertices.items() if isinstance(vertex.rule, Distribution)]
@@ -84,7 +84,7 @@ def _kind(vertex: Vertex) -> str:
     return "batched " * vertex.rule.batched + ("python" if vertex.python else "jax")
 
 
-def _resumable(path: Path, store: Store, ours: Mapping[str, Any], steering: str | None) -> bool:
+def resumable(path: Path, store: Store, ours: Mapping[str, Any], steering: str | None) -> bool:
     """Whether there is work of ours to go on with. Other work is refused, unless it has no runs."""
     if path.exists() and not path.is_dir():
         raise StoreError(f"A store is a folder, but {path} is a file.")
