@@ -80,9 +80,11 @@ def _candidates(ordered: np.ndarray, sample: np.ndarray) -> Iterator[tuple[float
     yield median, 1e3 * (high - low), 0.0
     if one_sign := low > 0 or high < 0:
         yield 0.0, 1e-3 * min(abs(low), abs(high)), 0.01
+    # Far from zero, the logarithm about zero is a straight line, and no rival to a shifted one.
+    natural = one_sign and min(abs(low), abs(high)) < high - low
     for end, outwards in ((low, -1), (high, 1)):
         yield from (
-            (end + outwards * d, d / 4, 0.3 if one_sign else 0.08)
+            (end + outwards * d, d / 4, 0.3 if natural else 0.08)
             for d in _distances(ordered, end, SHIFTS)
         )
     if sample[0] < sample[-1]:

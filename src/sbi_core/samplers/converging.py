@@ -4,7 +4,8 @@ SMC comes first wherever it is feasible, since only it weighs modes. Gibbs sampl
 steps are exact, and Markov chains come last. They start from SMC's particles, if there are any.
 
 SMC's islands share their proposals, so they can agree and yet both be too narrow, as in a hierarchy
-with strong data. Its result therefore stands only if fresh importance draws bear it out.
+with strong data. Its result therefore stands only if fresh importance draws bear it out, and
+if it shows no such hierarchy.
 """
 
 from collections.abc import Iterator
@@ -33,6 +34,7 @@ FEWEST_JUDGED = 4000
 ENOUGH_ESS = 1000
 CONFIRMING_SHARE = 0.4
 """Where a mixture's draws are worth less than this, SMC's sds can be over 5% too small."""
+LEAST_GROUP_SPREAD = 0.7
 MOST_FOR_SMC = 30
 MOST_RHAT = 1.01
 APART = 1.1
@@ -79,7 +81,7 @@ class _Attempt(NamedTuple):
     def __str__(self) -> str:
         remarks = [f"R-hat {self.rhat:.2f}", f"ESS {self.ess:,.0f}"]
         remarks += [f"{self.divergent:.1%} divergent"] * (self.divergent > MOST_DIVERGENT)
-        remarks += ["not confirmed by importance weights"] * self.doubted
+        remarks += ["may be too narrow"] * self.doubted
         return f"{self.draws.method} ({', '.join(remarks)})"
 
 
@@ -197,7 +199,19 @@ def _confirmed(rng: Generator, target: Target, particles: Draws) -> _Attempt:
     confirmed = weights.ess > CONFIRMING_SHARE * len(weights) and (
         (np.abs(weights.smoothed @ stage.z - rows.mean(0)) < 0.15 * rows.std(0)).all()
     )
-    return attempt._replace(doubted=not confirmed, weights=weights)
+    doubted = not confirmed or _has_pinned_group(target, rows)
+    return attempt._replace(doubted=doubted, weights=weights)
+
+
+def _has_pinned_group(target: Target, rows: np.ndarray) -> bool:
+    """Whether data pin down a variable whose prior depends on others.
+
+    Its latents then form a funnel, whose neck neither SMC nor a mixture around it can reach.
+    """
+    space = target.space
+    spreads, dependent = space.split(rows.std(0)), space.graph.below(space.names)
+    groups = (s.name for s in space.slots if s.name in dependent and not s.discrete)
+    return any(spreads[name].min() < LEAST_GROUP_SPREAD for name in groups)
 
 
 def _restarted(rng: Generator, chains: Chains, z: np.ndarray) -> Chains:
