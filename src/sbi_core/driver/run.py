@@ -96,7 +96,8 @@ def _learn(
     drawing: dict[str, Any] = {"draws": settings.draws, "extrapolate": settings.extrapolate}
     if settings.rounds == 1:  # A larger budget must lengthen this round, and not add a steered one.
         data = sc.simulate(seed, bound, simulations, store, workers)
-        return sc.sample(seed, sc.fit(seed, bound, data, estimator or sc.nle()), sampler, **drawing)
+        fitted = sc.fit(seed, bound, data, estimator or sc.nle(), store=store)
+        return sc.sample(seed, fitted, sampler, **drawing)
     options = {"simulations": simulations, "store": store, "workers": workers, **drawing}
     if _chosen(settings):
         options |= {"rounds": settings.rounds} if settings.rounds else {}

@@ -12,14 +12,15 @@ import sbi_core as sc
 from sbi_core.driver import choices, results
 from sbi_core.driver.folder import FIT, POSTERIOR, SAMPLED, held, ledger, stores
 from sbi_core.driver.folder import results as present
-from sbi_core.driver.observations import bind
+from sbi_core.driver.observations import Shapes, bind
 from sbi_core.driver.problem import load
 from sbi_core.driver.results import say
 from sbi_core.driver.settings import SIMULATIONS, Settings
-from sbi_core.driver.status import progress
+from sbi_core.driver.status import outcomes, progress
 from sbi_core.driver.stores import Work, in_use
 from sbi_core.driver.workers import workers_of
 from sbi_core.errors import ObservationError, SbiError, quoted
+from sbi_core.simulation.store.files import read_manifest
 
 
 def completed(options: dict[str, Any]) -> Settings:
@@ -52,8 +53,9 @@ def fit(settings: Settings) -> None:
     """Train on the finished runs of a store, or on the user's own tables."""
     model, estimator = load(settings.problem), choices.estimator(settings)
     bound, data = (_brought if settings.table else _stored)(settings, model)
+    store = None if isinstance(data, sc.Dataset) else data
     with held(settings.out) as folder, results.listing(folder):
-        fitted = sc.fit(settings.seed, bound, data, estimator)
+        fitted = sc.fit(settings.seed, bound, data, estimator, store=store)
         results.write_fit(folder, fitted)
         results.remember(folder, settings)
         folder.remember(command="fit", finished=True)
@@ -90,9 +92,8 @@ def check(settings: Settings) -> None:
         folder.remember(command="check", finished=True)
 
 
-def _bound(settings: Settings, model: sc.Model, runs: sc.Dataset | None = None) -> sc.Model:
-    """The model with the observed file, if there is one. `runs` show its outputs' shapes."""
-    shapes = None if runs is None else {name: runs[name].shape[1:] for name in runs}
+def _bound(settings: Settings, model: sc.Model, shapes: Shapes | None = None) -> sc.Model:
+    """The model with the observed file, if there is one. `shapes` are those of its outputs."""
     bound, notices, _ = bind(model, settings.observed, shapes, data_needed=False)
     say(*notices)
     return bound
@@ -104,16 +105,18 @@ def _brought(settings: Settings, model: sc.Model) -> tuple[sc.Model, sc.Dataset]
     return bound, functools.reduce(operator.add, tables)
 
 
-def _stored(settings: Settings, model: sc.Model) -> tuple[sc.Model, sc.Dataset]:
+def _stored(settings: Settings, model: sc.Model) -> tuple[sc.Model, Path]:
+    """The store itself, so that a large one is streamed."""
     path = in_use(settings)
-    if path.name not in stores(settings.out) or not len(data := sc.Dataset.load(path)):
+    if path.name not in stores(settings.out) or not outcomes(path)[0].any():
         raise SbiError(
             f"{path} holds no runs. Make them with `sbi-core simulate`, or bring yours by --table."
         )
-    bound = _bound(settings, model, data)
+    columns = read_manifest(path)["columns"]
+    bound = _bound(settings, model, {name: tuple(c["shape"]) for name, c in columns.items()})
     Work.of(settings, bound, in_rounds=True).require_readable(path)
     say(*progress(path))
-    return bound, data
+    return bound, path
 
 
 def _known(settings: Settings, model: sc.Model) -> sc.Model:
@@ -126,7 +129,8 @@ def _known(settings: Settings, model: sc.Model) -> sc.Model:
 def _given(settings: Settings, model: sc.Model) -> sc.Fitted:
     """The saved fit, with all of its outputs bound anew."""
     fitted = sc.load(settings.out / FIT, model, edited=settings.edited)
-    choices.require_data(bound := _bound(settings, model, fitted.data))
+    shapes = {name: fitted.data[name].shape[1:] for name in fitted.data}
+    choices.require_data(bound := _bound(settings, model, shapes))
     if set(bound.roles.observed) != set(fitted.observed):
         raise ObservationError(
             f"The fit needs {quoted(fitted.observed)}, but {quoted(bound.roles.observed)} is "
